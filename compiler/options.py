@@ -1,0 +1,103 @@
+"""The one options model behind the command line, the API and the web form."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from compiler.errors import CompileError
+
+QuantType = Literal["uint8", "int8", "int16"]
+Size = Annotated[int, Field(ge=1, le=1 << 30)]
+Layout = Annotated[str, Field(pattern=r"^(|NCHW|NHWC|\d(,\s*\d)*)$")]
+
+
+def _option(default: Any, group: str, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, json_schema_extra={"group": group}, **limits)
+
+
+class Preprocessing(BaseModel):
+    """What the kmodel does to an input before the model sees it."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    input_type: Literal["float32", "uint8", "int8"] = _option("float32", "preprocess", "Type that the caller feeds.")
+    input_shape: list[Size] = _option([], "preprocess", "Shape that the caller feeds, in input_layout.", max_length=8)
+    input_range: list[float] = _option([], "preprocess", "Float range that the integers stand for.", max_length=2)
+    input_layout: Layout = _option("", "preprocess", "NCHW, NHWC or a permutation such as 0,3,1,2.")
+    mean: list[float] = _option([], "preprocess", "Subtracted from each channel, in the order after swapRB.")
+    std: list[float] = _option([], "preprocess", "Each channel is then divided by this.")
+    swapRB: bool = _option(False, "preprocess", "Exchange the first and third channel.")
+    letterbox_value: float = _option(0, "preprocess", "Fill around a resized image, in the units of input_range.")
+
+
+class CompileOptions(Preprocessing):
+    """How to compile. Names and values are nncase's wherever it has the option."""
+
+    target: Literal["k230", "cpu"] = _option("k230", "model", "k230 uses the KPU; cpu emits StackVM code only.")
+    input_shapes: dict[str, list[int | str]] = _option({}, "model", "Fixes or names open dimensions, by input name.")
+    output_names: list[str] = _option([], "model", "Cut the model at these tensors.")
+
+    preprocess: bool = _option(False, "preprocess", "Build the preprocessing options into the kmodel.")
+    output_layout: Layout = _option("", "preprocess", "Transpose the outputs to this layout.")
+    preprocess_inputs: dict[str, Preprocessing] = _option({}, "preprocess", "Separate settings, by input name.")
+
+    quant_type: QuantType = _option("uint8", "quantisation", "Type of the activations that convolutions read.")
+    w_quant_type: QuantType = _option("uint8", "quantisation", "Type of the weights.")
+    calibrate_method: Literal["Channel", "Mse", "Percentile", "NoClip", "Kld"] = _option(
+        "Channel", "quantisation", "How ranges are chosen. Channel gives each channel its own; the rest, each tensor."
+    )
+    finetune_weights_method: Literal["Compensate", "NoFineTuneWeights", "UseSquant", "UseAdaRound"] = _option(
+        "Compensate", "quantisation", "Weight rounding. UseSquant and UseAdaRound both mean Compensate."
+    )
+    samples_count: Size | None = _option(None, "quantisation", "Use at most this many calibration samples.")
+    target_cosine: float | None = _option(
+        None, "quantisation", "Raise sensitive layers to int16 until every output reaches this.", gt=0, le=1
+    )
+    use_mix_quant: bool = _option(False, "quantisation", "The same as a target_cosine of 0.999.")
+    quant_scheme_strict_mode: bool = _option(
+        False, "quantisation", "Keep the scheme's weight ranges, and leave what it omits in float."
+    )
+    export_quant_scheme: bool = _option(False, "quantisation", "Write QuantScheme.json with the dumps.")
+    export_weight_range_by_channel: bool = _option(True, "quantisation", "List weight ranges per output channel.")
+    dump_quant_error: bool = _option(False, "quantisation", "Write quant_error.csv with the dumps.")
+
+    shape_bucket_enable: bool = _option(False, "shapes", "Compile for several sizes. Giving ranges enables it.")
+    shape_bucket_range_info: dict[str, Annotated[list[Size], Field(min_length=2, max_length=3)]] = _option(
+        {}, "shapes", "[min, max] or [min, max, step] of each open dimension, by its name."
+    )
+    shape_bucket_segments_count: int | None = _option(None, "shapes", "How many sizes to compile.", ge=1, le=32)
+    shape_bucket_fix_var_map: dict[str, Size] = _option({}, "shapes", "Fixes open dimensions, by their names.")
+
+    schedule: Literal["overlapped", "serial"] = _option(
+        "overlapped", "output", "serial puts a fence after every step: the fallback if a board misbehaves."
+    )
+    dump_ir: bool = _option(False, "output", "Keep the graph after each pass.")
+    dump_asm: bool = _option(False, "output", "Keep listings of the KPU and StackVM code.")
+    verify: bool = _option(False, "output", "Run the kmodel on the vendor's simulator and report the cosine.")
+
+
+def parse_options(source: bytes | str | Mapping[str, Any]) -> CompileOptions:
+    """Options from JSON text or a mapping. Raises CompileError."""
+    try:
+        values = source if isinstance(source, Mapping) else json.loads(source)
+    except (ValueError, RecursionError) as error:
+        raise CompileError(f"The options are not valid JSON: {error}.") from None
+    if not isinstance(values, Mapping):
+        raise CompileError('The options must be one JSON object, such as {"target": "k230"}.')
+    try:
+        return CompileOptions.model_validate(values)
+    except ValidationError as error:
+        raise CompileError("\n".join(_explain(problem) for problem in error.errors())) from None
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    name = ".".join(map(str, problem["loc"]))
+    if problem["type"] != "extra_forbidden":
+        return f'Option "{name}": {problem["msg"]}.'
+    nearest = difflib.get_close_matches(str(problem["loc"][-1]), CompileOptions.model_fields, n=1, cutoff=0)
+    return f'There is no option "{name}". Did you mean "{nearest[0]}"?'

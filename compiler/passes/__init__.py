@@ -1,0 +1,1 @@
+"""Graph transformations that are not rewrites."""

@@ -1,0 +1,1 @@
+"""The HTTP API, its web page, its client and the command line."""

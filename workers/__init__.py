@@ -1,0 +1,1 @@
+"""Celery workers, and the job and file stores that they share with the service."""
