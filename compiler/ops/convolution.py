@@ -61,7 +61,7 @@ def windows(
         padded[:, :, top : top + h, left : left + w] = x
         x = padded
     extent = [(k - 1) * d + 1 for k, d in zip(window, dilations, strict=True)]
-    view = sliding_window_view(x, extent, (2, 3))  # type: ignore[call-overload]
+    view = sliding_window_view(x, extent, (2, 3))
     return view[:, :, :: strides[0], :: strides[1], :: dilations[0], :: dilations[1]]
 
 
@@ -122,10 +122,8 @@ def scatter(x: np.ndarray, w: np.ndarray, strides: Pair, pads: Any, dilations: P
         tap = np.ascontiguousarray(w[:, :, ky, kx]).reshape(groups, len(w) // groups, -1) @ pixels
         y[:, :, ky * dy :: sy, kx * dx :: sx][:, :, :rows, :columns] += tap.reshape(n, len(w), rows, columns)
     y = np.pad(y, ((0, 0), (0, 0), *((max(-before, 0), max(-after, 0)) for before, after in pads)))
-    kept = (
-        slice(max(before, 0), size - max(after, 0)) for (before, after), size in zip(pads, y.shape[2:], strict=True)
-    )
-    return y[(..., *kept)]
+    (top, bottom), (left, right) = ((max(before, 0), max(after, 0)) for before, after in pads)
+    return y[:, :, top : y.shape[2] - bottom, left : y.shape[3] - right]
 
 
 def _conv_transpose(
@@ -141,9 +139,10 @@ def _pool_type(x: TensorType, kind: str, window: Pair, strides: Pair, pads: Pads
 
 def _pool(x: np.ndarray, kind: str, window: Pair, strides: Pair, pads: Any, count_pads: bool) -> np.ndarray:
     def gather(image: np.ndarray, join: np.ufunc, fill: float) -> np.ndarray:
-        for axis in 0, 1:  # the window is separable
-            size, step = ((value[0], 1) if axis == 0 else (1, value[1]) for value in (window, strides))
-            first, *rest = taps(windows(image, size, step, (pads[0], (0, 0)) if axis == 0 else ((0, 0), pads[1]), fill=fill))  # fmt: skip
+        down = (window[0], 1), (strides[0], 1), (pads[0], (0, 0))
+        across = (1, window[1]), (1, strides[1]), ((0, 0), pads[1])
+        for direction in down, across:  # the window is separable
+            first, *rest = taps(windows(image, *direction, fill=fill))
             image = first.copy()
             for tap in rest:
                 join(image, tap, out=image)

@@ -10,7 +10,7 @@ from compiler.ir.dims import Dim, lowest
 from compiler.ir.types import TensorType
 from compiler.ops.registry import define, require
 
-ROUNDINGS = {
+ROUNDINGS: dict[str, Any] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
