@@ -1,0 +1,70 @@
+"""The `kpuforge` command. Each subcommand's module is imported only when it is run."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from compiler.errors import CompileError
+
+# Name: the module whose `app` holds it, and its line in --help.
+COMMANDS = {
+    "compile": ("compile", "Compile an ONNX or TFLite model to a kmodel."),
+}
+
+
+class _LazyGroup(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            return None
+        module, summary = COMMANDS[cmd_name]
+        command = typer.main.get_group(import_module(f"service.cli.{module}").app).commands[cmd_name]
+        command.help = f"{summary}\n\n{command.help or ''}"
+        return command
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+
+def new_app(**settings: Any) -> typer.Typer:
+    """Plain text throughout: Rich is slow to load, and its boxes break messages that scripts search."""
+    return typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, **settings)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("kpuforge", version("kpuforge"))
+        raise typer.Exit
+
+
+app = new_app(cls=_LazyGroup, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """A neural-network compiler for the Kendryte K230."""
+
+
+def main() -> None:
+    # BLAS threads spin while they wait: on these matrix sizes they cost more CPU time than they save.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="kpuforge")
+    except CompileError as error:
+        print(f"error: {error}", file=sys.stderr)
+        if error.fix:
+            from service.cli.flags import as_flags
+
+            print(f"try: {as_flags(error.fix)}", file=sys.stderr)
+        sys.exit(2)
