@@ -1,0 +1,67 @@
+"""A model as its file states it. Each format reads into this; `translation` turns it into a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from compiler.ir.graph import Node
+from compiler.ops import InvalidNode
+
+
+class Unsupported(InvalidNode):
+    """A valid node that we cannot compile. The message is a clause, such as "its shape depends on the data"."""
+
+
+@dataclass(frozen=True)
+class SourceTensor:
+    """An input or output."""
+
+    name: str
+    dtype: np.dtype
+    """The type at the kmodel's port."""
+    shape: tuple[int | str | None, ...] | None
+    """A string is a named open dimension, and None an unnamed one. None as a whole: not even the rank is stated."""
+
+
+@dataclass(frozen=True)
+class SourceNode:
+    name: str
+    op: str
+    inputs: tuple[str, ...]
+    """Tensor names, which are unique in the model. An omitted operand is ""."""
+    outputs: tuple[str, ...]
+    detail: Any = None
+    """Whatever the format's `build` needs."""
+    refusal: str = ""
+    """Why it cannot be compiled, if that is known without its operands."""
+
+
+@dataclass(frozen=True)
+class SourceModel:
+    format: Literal["onnx", "tflite"]
+    layout: Literal["NCHW", "NHWC"]
+    inputs: Sequence[SourceTensor]
+    outputs: Sequence[SourceTensor]
+    nodes: Sequence[SourceNode]
+    """In any order."""
+    constant: Callable[[str], Node | None]
+    """The value of a tensor that no node makes, or None if there is no such constant. Asked once per name."""
+    build: Callable[[SourceNode, list[Node | None]], Sequence[Node | None]]
+    """A node's results from its operands. The caller names them. Raises Unsupported or InvalidNode."""
+    enter: Callable[[str, Node], Node] = lambda name, node: node
+    """From an `input` node to the value that the nodes read: the place to dequantise."""
+    leave: Callable[[str, Node], Node] = lambda name, node: node
+    """From a tensor's value to what the kmodel returns for it: the place to quantise."""
+    quantised: bool = False
+    warnings: Sequence[str] = ()
+    """Read after the last `build`, which may add to them."""
+
+
+def quoted(names: Sequence[str], limit: int = 12) -> str:
+    """Users' names, as a list in a message."""
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(f'"{name}"' for name in names[:limit]) + more

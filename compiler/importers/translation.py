@@ -1,0 +1,155 @@
+"""Walks a source model: builds the nodes that the outputs need, and gathers all that cannot be built."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from compiler.errors import CompileError
+from compiler.importers.source import SourceModel, SourceNode, Unsupported, quoted
+from compiler.ir.dims import Dim
+from compiler.ir.graph import Graph, Node
+from compiler.ir.types import TensorType
+from compiler.ops import InvalidNode, make
+
+MAX_RANK = 8
+MAX_LISTED_NODES = 200
+
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+"""What a builder raises on operands or attributes that the format's specification does not allow."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    node: SourceNode
+    reason: str
+    unsupported: bool
+    """If not, the node is invalid, at least at these input shapes."""
+
+
+@dataclass
+class Translation:
+    source: SourceModel
+    output_names: Sequence[str]
+    inputs: list[Node] = field(default_factory=list)
+    values: dict[str, Node] = field(default_factory=dict)
+    failures: list[Failure] = field(default_factory=list)
+    unbuilt: list[SourceNode] = field(default_factory=list)
+    """The nodes that failed, and all that depend on them."""
+
+    def graph(self) -> Graph:
+        """Raises one CompileError for all the failures."""
+        if self.failures:
+            cut = self.cut()
+            raise CompileError(self._explain(cut), {"output_names": cut} if cut else None)
+        outputs = []
+        for name in self.output_names:
+            if name not in self.values:
+                raise CompileError(f'The tensor "{name}" cannot be an output: its node does not compute it here.')
+            try:
+                outputs.append(self.source.leave(name, self.values[name]))
+            except InvalidNode as error:
+                raise CompileError(f'Output "{name}": {error}.') from None
+        return Graph(tuple(self.inputs), tuple(outputs), tuple(self.output_names))
+
+    def cut(self) -> list[str]:
+        """The last tensors before the failures, with the outputs that do not depend on them."""
+        edge = dict.fromkeys([*self.output_names, *(name for node in self.unbuilt for name in node.inputs)])
+        given = {x.name for x in self.source.inputs}
+        reached = [name for name in edge if name in self.values and name not in given]
+        return [name for name in reached if self.values[name].op not in ("const", "dims")] if self.failures else []
+
+    def _explain(self, cut: list[str]) -> str:
+        lines = [f'{f.node.op} "{f.node.name}": {f.reason}.' for f in self.failures]
+        if len(lines) > MAX_LISTED_NODES:
+            ops = ", ".join(dict.fromkeys(f.node.op for f in self.failures[MAX_LISTED_NODES:]))
+            lines[MAX_LISTED_NODES:] = [f"And {len(lines) - MAX_LISTED_NODES} more: {ops}."]
+        if len(lines) > 1:
+            lines = [f"{len(self.failures)} nodes cannot be compiled:", *(f"  {line}" for line in lines)]
+        if any(f.unsupported for f in self.failures):
+            option = f'"output_names": {json.dumps(cut, ensure_ascii=False)}'
+            lines.append(
+                f"To end the model before that and do the rest in your application, set {option}."
+                if cut
+                else "Export the model without that, and do that step in your application."
+            )
+        elif not all(x.type.is_static for x in self.inputs):
+            lines.append("The model must be valid at every size in its ranges: check their min and step.")
+        return "\n".join(lines)
+
+
+def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output_names: Sequence[str]) -> Translation:
+    """`output_names` may be empty, for the model's own outputs. What reads an input with no shape is left unbuilt."""
+    result = Translation(source, list(output_names) or [y.name for y in source.outputs])
+    if not result.output_names:
+        raise CompileError("The model has no outputs. Export it again, or set output_names.")
+    values = result.values
+    for x in source.inputs:
+        if x.name in shapes:
+            try:
+                if len(shapes[x.name]) > MAX_RANK:
+                    raise Unsupported(f"it has {len(shapes[x.name])} axes, and a kmodel allows {MAX_RANK}")
+                result.inputs.append(make("input", name=x.name, type=TensorType(x.dtype, shapes[x.name])).named(x.name))
+                values[x.name] = source.enter(x.name, result.inputs[-1])
+            except InvalidNode as error:
+                raise CompileError(f'Input "{x.name}": {error}.') from None
+    for node in _needed_nodes(source, result.output_names, values):
+        if node.refusal:
+            result.failures.append(Failure(node, node.refusal, unsupported=True))
+        elif all(name in values for name in node.inputs if name):
+            try:
+                built = source.build(node, [values[name] if name else None for name in node.inputs])
+            except InvalidNode as error:
+                result.failures.append(Failure(node, str(error), isinstance(error, Unsupported)))
+            except MALFORMED as error:
+                result.failures.append(Failure(node, f"its operands or attributes are malformed ({error})", False))
+            else:
+                pairs = zip(node.outputs, built, strict=False)
+                values.update((name, y.named(name, node.name)) for name, y in pairs if name and y is not None)
+                if all(name in values for name in node.outputs if name):
+                    continue
+                result.failures.append(Failure(node, "not all of its outputs can be computed", unsupported=True))
+        result.unbuilt.append(node)
+    return result
+
+
+def _needed_nodes(source: SourceModel, outputs: Sequence[str], values: dict[str, Node]) -> list[SourceNode]:
+    """The nodes behind `outputs`, operands first. Puts the constants that they read into `values`."""
+    makers = {name: index for index, node in enumerate(source.nodes) for name in node.outputs if name}
+    given = {x.name for x in source.inputs}
+    order: list[int] = []
+    finished: dict[int, bool] = {}
+    stack = [(name, False) for name in reversed(outputs)]
+    while stack:
+        name, expanded = stack.pop()
+        if name in given or name in values:
+            continue
+        index = makers.get(name)
+        if index is None:
+            try:
+                constant = source.constant(name)
+            except InvalidNode as error:
+                raise CompileError(f'Constant "{name}": {error}.') from None
+            if constant is None:
+                raise _missing(name, name in outputs, list(makers))
+            values[name] = constant.named(name)
+        elif expanded:
+            finished[index] = True
+            order.append(index)
+        elif index not in finished:
+            finished[index] = False
+            stack.append((name, True))
+            stack += [(operand, False) for operand in reversed(source.nodes[index].inputs) if operand]
+        elif not finished[index]:
+            raise CompileError(f'The model is damaged: the tensor "{name}" depends on itself. Export it again.')
+    return [source.nodes[index] for index in order]
+
+
+def _missing(name: str, is_output: bool, tensors: list[str]) -> CompileError:
+    if not is_output:
+        return CompileError(f'The model is damaged: a node reads "{name}", which nothing makes. Export it again.')
+    nearest = difflib.get_close_matches(name, tensors, cutoff=0.4) or tensors[-3:]
+    hint = f" It has {quoted(nearest)}." if nearest else ""
+    return CompileError(f'The model has no tensor "{name}" to output; output_names takes tensors, not nodes.{hint}')
