@@ -13,6 +13,7 @@ from compiler.errors import CompileError
 # Name: the module whose `app` holds it, and its line in --help.
 COMMANDS = {
     "compile": ("compile", "Compile an ONNX or TFLite model to a kmodel."),
+    "example": ("example", "Write a tiny model and calibration photos to try."),
 }
 
 

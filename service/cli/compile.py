@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from compiler.options import parse_options
 from service.cli import files, new_app
 from service.cli.flags import SpacedNumbers, flag_values, with_option_flags
 from service.cli.progress import progress_bar, summary
+from service.presets import PRESETS, preset_options
 
 app = new_app()
 
@@ -27,6 +29,7 @@ def compile_command(
         list[Path] | None,
         Option("--calibration", "--dataset", exists=True, help="Photos or arrays: a file, folder or zip. Repeatable."),
     ] = None,
+    preset: Annotated[str | None, Option(metavar="|".join(PRESETS), help="Options for a kind of model.")] = None,
     options: Annotated[Path | None, Option(help="A JSON file of options. Flags override it.")] = None,
     quant_scheme: Annotated[Path | None, Option(exists=True, dir_okay=False, help="A QuantScheme.json.")] = None,
     dump_dir: Annotated[Path | None, Option(file_okay=False, help="Write pass dumps and listings here.")] = None,
@@ -36,6 +39,8 @@ def compile_command(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     files.check_outputs([output, report], [model, options, quant_scheme, *(calibration or [])])
     values: dict[str, Any] = {"dump_ir": True, "dump_asm": True} if dump_dir else {}
+    if preset:
+        values |= preset_options(preset, lambda: import_module("compiler.importers").inspect_model(model))
     if options:
         values |= parse_options(files.read(options)).model_dump(exclude_unset=True)
     chosen = parse_options(values | flag_values(flags))
