@@ -1,0 +1,29 @@
+"""The ONNX importer. Each module of builders fills one table from ONNX's op names to small graphs of our ops."""
+
+from compiler.importers.onnx import (  # noqa: F401
+    bitwise,
+    control,
+    convolution,
+    definitions,
+    elementwise,
+    indexing,
+    layout,
+    linear,
+    normalisation,
+    pooling,
+    quantisation,
+    recurrent,
+    reduction,
+    resize,
+    sampling,
+    sequences,
+    spectral,
+)
+from compiler.importers.onnx.call import BUILDERS
+from compiler.importers.onnx.model import read_onnx
+
+__all__ = ["op_names", "read_onnx"]
+
+
+def op_names() -> list[str]:
+    return [*BUILDERS, *definitions.OPS]

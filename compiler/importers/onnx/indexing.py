@@ -1,0 +1,159 @@
+"""Ops that move elements by indices held in a tensor."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from compiler.importers.onnx.algebra import (
+    add,
+    along,
+    axis_of,
+    cast,
+    div,
+    equal,
+    expand,
+    filled,
+    gather,
+    less,
+    narrow,
+    pick,
+    positions,
+    reshape,
+    stack,
+    steps,
+    sub,
+    unsqueeze,
+    where,
+)
+from compiler.importers.onnx.call import BUILDERS, Call, builds, scalar
+from compiler.importers.source import Unsupported
+from compiler.ir.dims import lowest, product
+from compiler.ir.graph import Node
+from compiler.ir.types import I64
+from compiler.ops import const, dims, make
+from compiler.ops.layout import with_axis
+from compiler.ops.registry import require
+
+BUILDERS.update(
+    GatherElements=lambda call: make("gather_elements", call[0], _checked(call, call.axis(0)), axis=call.axis(0)),
+    GatherND=lambda call: make("gather_nd", call[0], call[1], batch_dims=call.get("batch_dims", 0)),
+    ScatterND=lambda call: _scatter(call[0], cast(call[1], I64), call[2], call),
+)
+
+
+def _checked(call: Call, axis: int) -> Node:
+    """The indices. The runtime checks no bounds, so constant ones are checked here."""
+    indices, length = call[1], call[0].shape[axis]
+    if indices.is_const and indices.type.size:
+        inside = -lowest(length) <= int(indices.array.min()) and int(indices.array.max()) < lowest(length)
+        require(inside, f"a constant index lies outside an axis of length {length}")
+    return indices
+
+
+@builds("Gather")
+def _gather(call: Call) -> Node:
+    x, axis = call[0], call.axis(0)
+    indices = _checked(call, axis)
+    if (index := scalar(indices)) is None or indices.dtype.kind != "i":
+        return gather(x, indices, axis)
+    # One constant index is a slice, which the KPU can do.
+    row = narrow(x, axis, index + x.shape[axis] if index < 0 else index, 1)
+    return reshape(row, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+def _rounds(x: Node, indices: Node) -> list[np.ndarray]:
+    """The rows of `indices`, in groups within which no place is written twice."""
+    if not indices.is_const:
+        return [np.array([row]) for row in steps(indices.shape[0], "its number of updates")]
+    lengths = x.shape[: indices.array.shape[1]]
+    if indices.array.min() < 0 and not all(isinstance(d, int) for d in lengths):
+        raise Unsupported("it has negative indices into an open dimension")
+    places = np.where(indices.array < 0, indices.array + [lowest(d) for d in lengths], indices.array)
+    place = np.unique(places, axis=0, return_inverse=True)[1].ravel()
+    order = np.argsort(place, kind="stable")
+    turn = np.arange(len(order)) - np.searchsorted(place[order], place[order])
+    return [order[turn == t] for t in steps(int(turn.max()) + 1, "its number of updates to one place")]
+
+
+def _scatter(x: Node, indices: Node, updates: Node, call: Call) -> Node:
+    reduction = call.choice("reduction", "none", "add", "mul", "max", "min", "mean")
+    if not updates.type.size:
+        return x
+    if reduction == "none":
+        return make("scatter_nd", x, indices, updates)
+    rows = product(indices.shape[:-1])
+    updates = reshape(updates, (rows, *updates.shape[indices.rank - 1 :]))
+    indices = reshape(indices, (rows, indices.shape[-1]))
+
+    def accumulate(op: str, total: Node, terms: Node) -> Node:
+        for group in map(const, _rounds(x, indices)):
+            places = gather(indices, group, 0)
+            combined = make(op, make("gather_nd", total, places), gather(terms, group, 0))
+            total = make("scatter_nd", total, places, combined)
+        return total
+
+    if reduction != "mean":
+        return accumulate(reduction, x, updates)
+    counts = accumulate("add", filled(x.shape, 1, x.dtype), filled(updates.shape, 1, x.dtype))
+    return div(accumulate("add", x, updates), counts)
+
+
+def _coordinates(indices: Node, axis: int, rank: int) -> Node:
+    """Indices along `axis`, as whole coordinates for the first `rank` axes."""
+    columns = [indices if a == axis else expand(positions(indices.shape, a), indices.shape) for a in range(rank)]
+    return stack(columns, -1)
+
+
+@builds("ScatterElements", "Scatter")
+def _scatter_elements(call: Call) -> Node:
+    axis = call.axis(0)
+    return _scatter(call[0], _coordinates(cast(_checked(call, axis), I64), axis, call[0].rank), call[2], call)
+
+
+@builds("TensorScatter")
+def _tensor_scatter(call: Call) -> Node:
+    cache, update, axis = call[0], call[1], call.axis(-2)
+    shape = update.shape[: axis + 1]
+    places = positions(shape, axis)
+    if call.optional(2):
+        places = add(places, along(call[2], 0, len(shape)))
+    if call.choice("mode", "linear", "circular") == "circular":
+        places = make("floor_mod", places, dims(cache.shape[axis]))
+    return make("scatter_nd", cache, _coordinates(expand(places, shape), axis, len(shape)), update)
+
+
+@builds("OneHot")
+def _one_hot(call: Call) -> Node:
+    depth = call.dim(1, "depth") if scalar(call[1]) is None else int(scalar(call[1]))
+    axis = axis_of(call.get("axis", -1), call[0].rank + 1)
+    indices = unsqueeze(cast(call[0], I64), axis)
+    if call.opset >= 11:
+        indices = where(less(indices, 0), add(indices, dims(depth)), indices)
+    hit = equal(indices, positions(with_axis(indices.shape, axis, depth), axis))
+    return where(hit, pick(call[2], 0, 1), pick(call[2], 0, 0))
+
+
+@builds("ReverseSequence")
+def _reverse_sequence(call: Call) -> Node:
+    x = call[0]
+    time, batch = axis_of(call.get("time_axis", 0), x.rank), axis_of(call.get("batch_axis", 1), x.rank)
+    step, lengths = positions(x.shape, time), along(call[1], batch, x.rank)
+    sources = where(less(step, lengths), sub(sub(lengths, 1), step), step)
+    return make("gather_elements", x, expand(sources, x.shape), axis=time)
+
+
+def _constant_mask(node: Node) -> np.ndarray:
+    if not node.is_const:
+        raise Unsupported("the size of its result depends on the data, and a kmodel's shapes cannot")
+    return node.array
+
+
+@builds("Compress")
+def _compress(call: Call) -> Node:
+    x = call[0] if "axis" in call.attrs else reshape(call[0], [product(call[0].shape)])
+    return gather(x, const(np.flatnonzero(_constant_mask(call[1]))), call.get("axis", 0))
+
+
+@builds("NonZero")
+def _non_zero(call: Call) -> Node:
+    return const(np.argwhere(_constant_mask(call[0])).T)
