@@ -13,7 +13,13 @@ from compiler.errors import CompileError
 # Name: the module whose `app` holds it, and its line in --help.
 COMMANDS = {
     "compile": ("compile", "Compile an ONNX or TFLite model to a kmodel."),
+    "inspect": ("inspect", "Describe a model, or disassemble a kmodel."),
+    "run": ("run", "Run a kmodel on the vendor's simulator."),
     "example": ("example", "Write a tiny model and calibration photos to try."),
+    "serve": ("servers", "Serve the HTTP API and the web page."),
+    "worker": ("servers", "Compile the jobs of a server that shares these settings."),
+    "token": ("tokens", "Create, list and revoke access tokens."),
+    "cost-server": ("servers", "Time kmodels for the online cost evaluator."),
 }
 
 

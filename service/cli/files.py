@@ -26,6 +26,12 @@ def make_folder(path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
 
 
+def check_inputs(paths: Sequence[Path]) -> None:
+    for path in paths:
+        with _blaming("read", path):
+            path.stat()
+
+
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
     """Refuse, before any work is done, an output that cannot be written or that would replace another file in use."""
     taken = {path.resolve() for path in inputs if path}

@@ -1,0 +1,55 @@
+"""A compile in this process. `remote.RemoteCompile` has the same methods."""
+
+import io
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import compiler
+from compiler.options import CompileOptions
+from service.cli.progress import OnProgress
+
+if TYPE_CHECKING:
+    from compiler.summary import ModelSummary
+
+
+class LocalCompile:
+    def __init__(self, model: Path) -> None:
+        self._model = model
+        self._dumps: dict[str, str] = {}
+
+    def inspect(self) -> "ModelSummary":
+        from compiler.importers import inspect_model
+
+        return inspect_model(self._model)
+
+    def run(
+        self, options: CompileOptions, calibration: list[Path], quant_scheme: Path | None, on_progress: OnProgress
+    ) -> tuple[bytes, dict[str, Any]]:
+        self._options = options
+        self._result = compiler.compile_model(
+            self._model,
+            options,
+            calibration or None,
+            quant_scheme=quant_scheme,
+            on_progress=on_progress,
+            on_dump=self._dumps.__setitem__,
+            cost_server=os.environ.get("KPUFORGE_COST_SERVER_URL") or None,
+        )
+        self._dumps |= self._result.dumps
+        return self._result.kmodel, self._result.report
+
+    def dumps(self) -> dict[str, str]:
+        return self._dumps
+
+    def bundle(self) -> bytes:
+        import numpy as np
+
+        from service.bundle import build_bundle
+
+        result, sample = self._result, io.BytesIO()
+        if result.sample:
+            sides = zip(("input", "output"), result.sample, strict=True)
+            np.savez(sample, **{f"{side}_{i}": array for side, arrays in sides for i, array in enumerate(arrays)})
+        options = self._options.model_dump(mode="json", exclude_defaults=True)
+        return build_bundle(result.kmodel, result.report, options, result.quant_scheme, sample.getvalue() or None)

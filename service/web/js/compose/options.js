@@ -1,0 +1,102 @@
+// The options form, made from the options' JSON schema.
+import { html, useState } from "../ui.js";
+
+const GROUPS = ["model", "preprocess", "quantisation", "shapes", "output"];
+const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+
+function number(text) {
+  if (text.trim() === "" || !Number.isFinite(Number(text))) throw new Error(`“${text.trim()}” is not a number.`);
+  return Number(text);
+}
+
+function object(text) {
+  const value = JSON.parse(text);
+  if (value?.constructor !== Object) throw new Error('Write a JSON object, such as {"name": [1, 2]}.');
+  return value;
+}
+
+// How a value of each schema type is typed and shown.
+const TEXT = {
+  string: { read: (text) => text.trim(), show: String },
+  number: { read: number, show: String },
+  integer: { read: number, show: String },
+  object: { read: object, show: JSON.stringify, hint: '{"name": …}' },
+};
+
+function textForm(schema) {
+  const { type, items } = schema.anyOf?.[0] ?? schema;
+  if (type !== "array") return TEXT[type];
+  const read = (text) => text.replace(/^\s*\[|\]\s*$/g, "").split(",").filter((item) => item.trim()).map(TEXT[items.type].read);
+  return { read, show: (values) => values.join(", "), hint: "separated by commas" };
+}
+
+function TextInput({ schema, value, onChange, ...attributes }) {
+  const form = textForm(schema);
+  const [typed, setTyped] = useState(null);
+  // What is being typed stands until the value is changed from outside, by a preset or a fix.
+  const current = typed && same(typed.value, value) ? typed : { text: value == null ? "" : form.show(value) };
+  const input = ({ target: { value: text } }) => {
+    try {
+      const next = text.trim() === "" ? null : form.read(text);
+      setTyped({ text, value: next ?? undefined });
+      onChange(next);
+    } catch (error) {
+      setTyped({ text, value, problem: error.message });
+    }
+  };
+  const hint = ["string", "number"].includes(typeof schema.default) ? String(schema.default) : form.hint;
+  return html`<input
+      value=${current.text}
+      placeholder=${hint}
+      spellcheck=${false}
+      aria-invalid=${Boolean(current.problem)}
+      ref=${(element) => void element?.setCustomValidity(current.problem ?? "")}
+      onInput=${input}
+      ...${attributes}
+    />
+    ${current.problem && html`<span class="complaint">${current.problem}</span>`}`;
+}
+
+function Field({ name, schema, value, onChange }) {
+  const link = { id: `option-${name}`, "aria-describedby": `about-${name}` };
+  const effective = value ?? schema.default;
+  const label = html`<label for=${link.id}><code>${name}</code></label>`;
+  const choose = (next) => onChange(next === schema.default ? null : next);
+  let control = html`${label}<${TextInput} schema=${schema} value=${value} onChange=${onChange} ...${link} />`;
+  if (schema.type === "boolean") {
+    control = html`<span class="toggle">
+      <input type="checkbox" checked=${effective} onChange=${(event) => choose(event.target.checked)} ...${link} />${label}
+    </span>`;
+  } else if (schema.enum) {
+    control = html`${label}<select value=${effective} onChange=${(event) => choose(event.target.value)} ...${link}>
+        ${schema.enum.map((choice) => html`<option value=${choice}>${choice}</option>`)}
+      </select>`;
+  }
+  return html`<div class="field ${value !== undefined && "changed"}">${control}<small id="about-${name}">${schema.description}</small></div>`;
+}
+
+/** `options` with `changes` made; null resets an option, as in an error's `fix`. */
+export function changed(options, changes) {
+  return Object.fromEntries(Object.entries({ ...options, ...changes }).filter(([, value]) => value !== null));
+}
+
+export function withoutDefaults(options, schema) {
+  return Object.fromEntries(Object.entries(options).filter(([name, value]) => !same(value, schema.properties[name]?.default ?? null)));
+}
+
+export function OptionsForm({ schema, options, onChange }) {
+  const fields = Map.groupBy(Object.entries(schema.properties), ([, field]) => field.group);
+  return [...new Set([...GROUPS, ...fields.keys()])].map(
+    (group) => html`<fieldset>
+      <legend>${group}</legend>
+      ${fields.get(group)?.map(
+        ([name, field]) => html`<${Field} name=${name} schema=${field} value=${options[name]} onChange=${(value) => onChange({ [name]: value })} />`,
+      )}
+    </fieldset>`,
+  );
+}
+
+export function OptionChips({ options }) {
+  const show = (value) => (value === null ? "default" : JSON.stringify(value));
+  return html`<div class="chips">${Object.entries(options).map(([name, value]) => html`<code>${name} = ${show(value)}</code>`)}</div>`;
+}

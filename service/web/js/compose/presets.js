@@ -1,0 +1,39 @@
+// Presets, from the file that the command line reads too (service/presets.py).
+import { html } from "../ui.js";
+
+function imageInput({ inputs }) {
+  const [input] = inputs;
+  if (inputs.length !== 1 || input.shape.length !== 4 || !input.dtype.startsWith("float")) return null;
+  const layout = ["NCHW", "NHWC"].find((axes) => [1, 3].includes(input.shape[axes.indexOf("C")]));
+  return layout ? { ...input, layout } : null;
+}
+
+/** The preset's options for this model, or null if it is for another kind of model. */
+export function presetOptions(preset, summary) {
+  if (!preset.open_side) return preset.options;
+  const image = imageInput(summary);
+  if (!image) return null;
+  const open = (size) => typeof size !== "number";
+  const shape = image.shape.map((size, axis) => (open(size) ? (axis === 0 ? 1 : preset.open_side) : size));
+  return { ...preset.options, input_layout: image.layout, ...(image.shape.some(open) && { input_shapes: { [image.name]: shape } }) };
+}
+
+/** Only what the model says of itself counts: a wrong guess at its normalisation would go unnoticed. */
+export function suggestedPreset(summary) {
+  if (summary.quantised) return "quantised";
+  const ultralytics = imageInput(summary)?.name === "images" && summary.outputs[0]?.name === "output0";
+  return ultralytics ? "yolo" : "custom";
+}
+
+export function Presets({ presets, summary, chosen, onChoose }) {
+  return html`<div class="presets" role="radiogroup" aria-label="Preset">
+    ${Object.entries(presets).map(([name, preset]) => {
+      const unfit = summary && !presetOptions(preset, summary);
+      return html`<label class="preset">
+        <input type="radio" name="preset" checked=${name === chosen} disabled=${unfit} onChange=${() => onChoose(name)} />
+        <strong>${preset.title}</strong>
+        <span>${unfit ? "For models that take one float image." : preset.description}</span>
+      </label>`;
+    })}
+  </div>`;
+}

@@ -1,0 +1,20 @@
+// Figures and names as people read them.
+const figures = (value, digits) => value.toLocaleString("en", { maximumSignificantDigits: digits });
+
+export function bytes(count) {
+  const power = Math.min(3, Math.floor(Math.log10(Math.max(count, 1)) / 3));
+  return `${figures(count / 1000 ** power, 3)} ${["B", "kB", "MB", "GB"][power]}`;
+}
+
+export const milliseconds = (value) => `${figures(value, 3)} ms`;
+export const seconds = (value) => `${value.toFixed(value < 10 ? 2 : 0)} s`;
+export const percent = (fraction) => (fraction == null ? null : `${figures(100 * fraction, 2)}%`);
+export const cosine = (value) => value?.toFixed(4);
+export const whole = (value) => Math.round(value).toLocaleString("en");
+export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const moment = (text) => new Date(text).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+/** Exporters put what tells names apart at the end. */
+export const tail = (text, length) => (text.length > length ? `…${text.slice(1 - length)}` : text);
+
+export const mentions = (text, query) => text.toLowerCase().includes(query.trim().toLowerCase());

@@ -1,0 +1,115 @@
+// Templates, hooks and the small elements that every view uses. Templates never parse their values as HTML.
+import htm from "../vendor/htm.js";
+import { h } from "../vendor/preact.js";
+import { useEffect, useState } from "../vendor/preact-hooks.js";
+
+export { useEffect, useMemo, useRef, useState } from "../vendor/preact-hooks.js";
+export const html = htm.bind(h);
+
+/** The outcome of `load()`, run again whenever `keys` change: {} while it runs, then {value} or {error}. */
+export function useLoad(load, keys) {
+  const [state, setState] = useState({ keys });
+  useEffect(() => {
+    let wanted = true;
+    load().then(
+      (value) => wanted && setState({ keys, value }),
+      (error) => wanted && setState({ keys, error }),
+    );
+    return () => (wanted = false);
+  }, keys);
+  return keys.every((key, index) => key === state.keys[index]) ? state : {};
+}
+
+/** Shows `children(value)` once a `useLoad` has it. */
+export function Loaded({ state, children }) {
+  if (state.error) return html`<${Notice} tone="bad">${state.error.message}<//>`;
+  return "value" in state ? children(state.value) : html`<p class="quiet" role="status">Loading…</p>`;
+}
+
+export function Notice({ tone, title, children }) {
+  return html`<div class="notice ${tone}" role=${tone === "bad" ? "alert" : "note"}>
+    ${title && html`<strong>${title}</strong>`}
+    <div>${children}</div>
+  </div>`;
+}
+
+export const Badge = ({ kind, children }) => html`<span class="badge ${kind}">${children ?? kind}</span>`;
+
+/** A button for work that takes time and may fail: it waits for `run()`, and shows why if it fails. */
+export function Action({ run, children, ...attributes }) {
+  const [{ busy, error }, setState] = useState({});
+  const click = async () => {
+    if (busy) return;
+    setState({ busy: true });
+    try {
+      await run();
+      setState({});
+    } catch (error) {
+      setState({ error });
+    }
+  };
+  return html`<button type="button" aria-busy=${Boolean(busy)} onClick=${click} ...${attributes}>${children}</button>
+    ${error && html`<span class="complaint" role="alert">${error.message}</span>`}`;
+}
+
+/** The first `step` items, and a button that shows more: a long list is never drawn whole unasked. */
+export function useSome(items, step) {
+  const [count, setCount] = useState(step);
+  const left = items.length - count;
+  const more = html`<button type="button" class="more" onClick=${() => setCount(count * 4)}>
+    Show more (${left.toLocaleString("en")} left)
+  </button>`;
+  return [items.slice(0, count), left > 0 && more];
+}
+
+/** `columns` is {heading: item => cell}; those named in `numeric` are aligned right. */
+export function Table({ label, columns, items, rows = 100, numeric = [], heading = (name) => name }) {
+  const [shown, more] = useSome(items, rows);
+  const cells = Object.entries(columns).map(([name, cell]) => [name, cell, numeric.includes(name) ? "number" : null]);
+  return html`<div class="scroll" tabindex="0" role="region" aria-label=${label}>
+      <table>
+        <thead>
+          <tr>${cells.map(([name, , align]) => html`<th scope="col" class=${align}>${heading(name)}</th>`)}</tr>
+        </thead>
+        <tbody>
+          ${shown.map((item) => html`<tr>${cells.map(([, cell, align]) => html`<td class=${align}>${cell(item)}</td>`)}</tr>`)}
+        </tbody>
+      </table>
+    </div>
+    ${more}`;
+}
+
+/** {term: value} as a list, without the terms that have no value. */
+export function Facts({ of }) {
+  const known = Object.entries(of).filter(([, value]) => value != null && value !== false);
+  return html`<dl class="facts">${known.map(([term, value]) => html`<dt>${term}</dt><dd>${value}</dd>`)}</dl>`;
+}
+
+export function Signature({ inputs, outputs }) {
+  const list = (ports) =>
+    ports.map((port) => html`<div><code>${port.name}</code> <span class="quiet">${port.dtype} ${port.shape.join(" × ")}</span></div>`);
+  return html`<${Facts} of=${{ Takes: list(inputs), Gives: list(outputs) }} />`;
+}
+
+export function Search({ label, value, onChange }) {
+  return html`<input type="search" aria-label=${label} placeholder=${label} value=${value} onInput=${(event) => onChange(event.target.value)} />`;
+}
+
+export function Toggle({ checked, onChange, children }) {
+  return html`<label class="toggle">
+    <input type="checkbox" checked=${checked} onChange=${(event) => onChange(event.target.checked)} /> ${children}
+  </label>`;
+}
+
+export const LayerLink = ({ name, onPick }) => html`<button type="button" class="link" onClick=${() => onPick(name)}>${name}</button>`;
+
+/** `links` is {address: label}. */
+export function Tabs({ label, links, current }) {
+  return html`<nav class="tabs" aria-label=${label}>
+    ${Object.entries(links).map(([href, text]) => html`<a href=${href} aria-current=${href === current ? "page" : null}>${text}</a>`)}
+  </nav>`;
+}
+
+export function useTitle(title) {
+  useEffect(() => void (document.title = `${title} · kpuforge`), [title]);
+}
