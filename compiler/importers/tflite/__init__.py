@@ -1,0 +1,55 @@
+"""The TFLite importer. Tensors stay NHWC, with a transpose on either side of each op that works in NCHW."""
+
+from __future__ import annotations
+
+from compiler.importers.source import SourceModel, SourceNode, SourceTensor
+from compiler.importers.tflite import arithmetic, control, images, indexing, movement, recurrent, reductions  # noqa: F401
+from compiler.importers.tflite.flatbuffer import damaged
+from compiler.importers.tflite.lowering import Lowering, enter, leave
+from compiler.importers.tflite.model import Operator, Tensor, read_subgraphs
+from compiler.importers.tflite.operation import BUILDERS
+from compiler.importers.tflite.refusals import refusal
+from compiler.importers.tflite.schema import DTYPES
+from compiler.ir.types import F32
+
+
+def read_tflite(data: bytes) -> SourceModel:
+    """Raises CompileError."""
+    subgraphs = read_subgraphs(data)
+    main, lowering = subgraphs[0], Lowering(subgraphs, len(data))
+    tensors = {tensor.name: tensor for tensor in main.tensors}
+    for tensor in main.inputs:
+        if 0 in tensor.signature:
+            raise damaged(f'the input "{tensor.name}" is empty')
+    if any(tensor.type == "FLOAT64" for tensor in (*main.inputs, *main.outputs)):
+        lowering.warnings.append("The model's float64 inputs and outputs are float32 in the kmodel.")
+    return SourceModel(
+        format="tflite",
+        layout="NHWC",
+        inputs=[_port(x) for x in main.inputs],
+        outputs=[_port(y) for y in main.outputs],
+        nodes=[_node(operator) for operator in main.operators],
+        constant=lambda name: lowering.constant(tensors[name]) if name in tensors else None,
+        build=lambda node, operands: lowering.build(node.detail, operands),
+        enter=lambda name, node: enter(tensors[name], node),
+        leave=lambda name, node: leave(tensors[name], node),
+        quantised=any(y.grid and not len(y.data) and op.name != "DENSIFY" for op in main.operators for y in op.outputs),
+        warnings=lowering.warnings,
+    )
+
+
+def op_names() -> list[str]:
+    return sorted(BUILDERS)
+
+
+def _port(tensor: Tensor) -> SourceTensor:
+    dtype = F32 if tensor.type == "FLOAT64" else DTYPES.get(tensor.type, F32)
+    return SourceTensor(tensor.name, dtype, tuple(size if size >= 0 else None for size in tensor.signature))
+
+
+def _node(operator: Operator) -> SourceNode:
+    """An operator has no name of its own, so it goes by its first result."""
+    inputs, outputs = (tuple(t.name if t else "" for t in side) for side in (operator.inputs, operator.outputs))
+    return SourceNode(
+        outputs[0] if outputs else operator.name, operator.name, inputs, outputs, operator, refusal(operator)
+    )
