@@ -1,0 +1,77 @@
+"""The target-independent stage: saturate with every rule, and extract the cheapest graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from compiler.egraph import ENode, Extraction, Limits, extract, extract_exact, saturate, to_dot
+from compiler.ir.graph import Graph
+from compiler.ops.intervals import Range
+from compiler.rules import arithmetic, channels, fusion, layout, parts, quantisation, spellings, windows
+from compiler.rules.costs import HEAVY, cost
+from compiler.rules.export import complete_ranges, export
+from compiler.rules.rule import Rule
+from compiler.rules.tensors import TensorEGraph
+
+_FAMILIES = (arithmetic, quantisation, spellings, layout, parts, channels, windows, fusion)
+RULES: tuple[Rule, ...] = tuple(
+    # Rules that retire a node go first in a round, which spares the others its matches.
+    sorted((rule for family in _FAMILIES for rule in family.RULES), key=lambda rule: not rule.retires)
+)
+GROWTH = 40
+"""The e-graph may hold this many nodes for each of the source graph."""
+
+
+@dataclass(frozen=True)
+class Optimised:
+    graph: Graph
+    """Every tensor has a name of its own."""
+    fired: dict[str, int]
+    stop_reason: str
+    ranges: dict[str, Range]
+    """Of every tensor, if any ranges were given."""
+
+
+def optimise(
+    graph: Graph,
+    dump: Callable[[str, str], None] | None = None,
+    *,
+    ranges: Mapping[str, Range] | None = None,
+    rules: Sequence[Rule] = RULES,
+) -> Optimised:
+    """An equal graph that is cheaper to run. `dump` gets `matches.txt`, `egraph.dot` and `cost.txt`."""
+    egraph = TensorEGraph(graph, ranges or {})
+    price = partial(cost, egraph)
+    source = {e_class: nodes[0] for e_class, nodes in egraph.classes.items()}
+    heavy, cost_before = _count_heavy(source.values()), sum(map(price, source.values())) if dump else 0
+
+    quantised = any(node.op in ("quantize", "fake_quant") for node in graph.nodes)
+    rewrites = [egraph.rewrite(rule) for rule in rules if not (quantised and rule.float_only)]
+    size = len(egraph) + 100
+    run = saturate(egraph, rewrites, Limits(nodes=GROWTH * size, rounds=2 * size, matches=4 * size))
+
+    chosen: Extraction | None = extract(egraph, egraph.roots, price)
+    if chosen and _count_heavy(chosen.nodes.values()) > heavy:
+        chosen = extract_exact(egraph, egraph.roots, price)
+    if chosen is None or _count_heavy(chosen.nodes.values()) > heavy:
+        plain = optimise(graph, dump, ranges=ranges, rules=[rule for rule in rules if rule not in fusion.RULES])
+        return Optimised(plain.graph, plain.fired, "extraction limit", plain.ranges)
+
+    if dump:
+        dump("matches.txt", run.describe())
+        dump("egraph.dot", to_dot(egraph, chosen, partial(_caption, egraph)))
+        lines = [f"{price(node):>12} {_caption(egraph, node)}" for node in chosen.nodes.values() if node.children]
+        dump("cost.txt", "\n".join([*lines, f"{chosen.cost:>12} in all, from {cost_before}", ""]))
+    result, markers = export(egraph, chosen.nodes, graph)
+    return Optimised(result, run.fired, run.stop_reason, complete_ranges(result, markers) if ranges else {})
+
+
+def _count_heavy(nodes: Iterable[ENode]) -> int:
+    return sum(node.op in HEAVY for node in nodes)
+
+
+def _caption(egraph: TensorEGraph, node: ENode) -> str:
+    fact = egraph.facts[node.e_class]
+    return f"{node.op} {fact.type}" + (f" {fact.label.name!r}" if fact.label else "")

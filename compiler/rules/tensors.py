@@ -1,0 +1,126 @@
+"""A tensor graph on the e-graph: loading it, and running rules that are written in terms of Nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from functools import partial
+from typing import Any
+
+from compiler.egraph import Bindings, EGraph, ENode, Rewrite
+from compiler.ir.graph import Graph, Node, post_order
+from compiler.ops import OPS, InvalidNode
+from compiler.ops.intervals import Range
+from compiler.rules.axes import as_arrange
+from compiler.rules.facts import Fact, Label, TensorAnalysis
+from compiler.rules.rule import Rule
+
+STEP_FUNCTIONS = frozenset(
+    ("floor", "ceil", "round", "sign", "cast", "floor_div", "mod", "floor_mod", "equal", "less", "less_equal")
+)
+SEEN_THROUGH = frozenset(("arrange", "reshape", "pad", "gather", "space_to_batch", "batch_to_space"))
+"""Rules carry readers across these, so whoever reads the result may come to read the operand."""
+
+
+class TensorEGraph(EGraph[Fact]):
+    def __init__(self, graph: Graph, ranges: Mapping[str, Range]) -> None:
+        super().__init__(TensorAnalysis())
+        self._forms: dict[Hashable, Node] = {}
+        self._stand_ins: dict[int, Node] = {}
+        self._class_of: dict[Node, int] = {}
+        for position, node in enumerate(graph.nodes):
+            e_class = self._class_of[node] = self._add_node(node, self._class_of)
+            if node.name and not node.is_const:
+                label = Label(node.op in ("transpose", "reshape"), position, node.name, node.source)
+                self.learn(e_class, Fact(node.type, marker=ranges.get(node.name), label=label))
+        self.roots = [self._class_of[y] for y in graph.outputs]
+        self._mark_readers()
+        self.rebuild()
+
+    def _mark_readers(self) -> None:
+        outputs = set(self.roots)
+        for e_class, parents in reversed(self.parents.items()):
+            fact = self.facts[e_class]
+            if fact.constant:
+                continue
+            shared, brittle = len(parents) + (e_class in outputs) > 1, False
+            for user in parents:
+                after = self.facts[user.e_class]
+                shared |= after.shared and user.op in SEEN_THROUGH
+                passes = user.op == "arrange" or OPS[user.op].elementwise or OPS[user.op].moves
+                brittle |= user.op in STEP_FUNCTIONS or (after.brittle and passes)
+            self.facts[e_class] = fact._replace(shared=shared, brittle=brittle)
+
+    def _add_node(self, node: Node, classes: Mapping[Node, int]) -> int:
+        form = as_arrange(node)
+        if node.inputs and form is node.inputs[0]:
+            return classes[form]
+        form = self._forms.setdefault((form.op, form.type, *form.attrs.items()), form)
+        return self.add(form.op, form, [classes[x] for x in node.inputs] if form.inputs else ())
+
+    def rewrite(self, rule: Rule) -> Rewrite:
+        return Rewrite(rule.name, rule.pattern, partial(self._apply, rule), rule.retires)
+
+    def _apply(self, rule: Rule, matched: ENode, bound: Bindings) -> int | None:
+        fact = self.facts[self.find(matched.e_class)]
+        if fact.constant or (rule.rounds and fact.brittle):
+            return None
+        try:
+            result = rule.build(self._as_node(matched), **{name: self._as_node(part) for name, part in bound.items()})
+        except InvalidNode:  # a tensor over the size limit, or a form that is invalid at some open size
+            return None
+        if result is None or result.type != fact.type:
+            return None
+        classes = self._class_of
+        new = post_order([result], classes)
+        for node in new[:-1]:
+            classes[node] = self._add_node(node, classes)
+        if new:
+            if self._holds_alike(matched, result):
+                return matched.e_class
+            classes[result] = self._add_node(result, classes)
+        self._pass_down(fact, result, new)
+        return classes[result]
+
+    def _holds_alike(self, matched: ENode, result: Node) -> bool:
+        """Whether the class has this node already, but for constants that were folded in another order."""
+        if not any(x.is_const for x in result.inputs):
+            return False
+        wanted = [None if x.is_const else self.find(self._class_of[x]) for x in result.inputs]
+        return any(
+            node.op == result.op
+            and node is not matched
+            and not node.retired
+            and [None if self.facts[c].constant else c for c in map(self.find, node.children)] == wanted
+            and node.data.attrs == result.attrs
+            for node in self.classes[self.find(matched.e_class)]
+        )
+
+    def _pass_down(self, fact: Fact, result: Node, new: list[Node]) -> None:
+        """Tells the tensors that a rule made how their result is read."""
+        if not (fact.shared or fact.brittle):
+            return
+        shared = {result} if fact.shared else set()
+        for node in reversed(new):
+            if node in shared and (node.op in SEEN_THROUGH or node.op in ("concat", "transpose")):
+                shared.update(node.inputs)
+            if not node.is_const:
+                self.learn(self._class_of[node], Fact(node.type, shared=node in shared, brittle=fact.brittle))
+
+    def _as_node(self, part: Any) -> Any:
+        if type(part) is ENode:
+            node = Node(part.op, tuple(map(self._stand_in, part.children)), part.data.attrs, part.data.type)
+            self._class_of[node] = part.e_class
+            return node
+        if type(part) is tuple:
+            return tuple(map(self._as_node, part))
+        return None if part is None else self._stand_in(part)
+
+    def _stand_in(self, e_class: int) -> Node:
+        """One Node for each class, so that rules can tell equal tensors by identity."""
+        e_class = self.find(e_class)
+        fact = self.facts[e_class]
+        node = fact.constant or self._stand_ins.get(e_class)
+        if node is None:
+            node = self._stand_ins[e_class] = Node("class", (), {}, fact.type)
+        self._class_of[node] = e_class
+        return node
