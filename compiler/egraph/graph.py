@@ -11,7 +11,7 @@ Fact = TypeVar("Fact")
 
 @dataclass(eq=False, slots=True)
 class ENode:
-    """One way to compute a class. `children` and `e_class` are up to date after a rebuild."""
+    """One way to compute a class. `children` are up to date after a rebuild."""
 
     op: str
     data: Any
@@ -64,9 +64,12 @@ class EGraph(Generic[Fact]):
 
     def add(self, op: str, data: Hashable = None, children: Iterable[int] = ()) -> int:
         """The class of this term, which is new unless the term is known."""
+        return self.term(op, data, children).e_class
+
+    def term(self, op: str, data: Hashable = None, children: Iterable[int] = ()) -> ENode:
         operands = tuple(map(self.find, children))
         if known := self._known.get((op, data, operands)):
-            return self.find(known.e_class)
+            return known
         e_class = len(self._leaders)
         node = self._known[op, data, operands] = ENode(op, data, operands, e_class)
         self._leaders.append(e_class)
@@ -76,7 +79,7 @@ class EGraph(Generic[Fact]):
         if self.analysis:
             self.facts[e_class] = self.analysis.make(node, [self.facts[child] for child in operands])
         self._touched.append(node)
-        return e_class
+        return node
 
     def union(self, a: int, b: int) -> bool:
         """Declares two classes equal, and says whether that is news. What follows from it waits for `rebuild`."""
@@ -126,6 +129,8 @@ class EGraph(Generic[Fact]):
         twin = self._known.setdefault(node.key, node)
         if twin is not node:
             node.duplicate = True
+            twin.retired &= node.retired
+            self._touched.append(twin)
             self.classes[node.e_class].remove(node)
             self.union(twin.e_class, node.e_class)
 

@@ -16,8 +16,8 @@ Match = tuple[ENode, Bindings]
 class Rewrite:
     name: str
     pattern: Op
-    apply: Callable[[ENode, Bindings], int | None]
-    """Adds a term that equals the matched node and gives its class; None declines."""
+    apply: Callable[[ENode, Bindings], ENode | int | None]
+    """Gives a term or a class that equals the matched node; None declines."""
     retires: bool = False
     """The result is a simpler form of the matched node, which no rule need look at again."""
 
@@ -107,9 +107,11 @@ def _apply(egraph: EGraph, rewrite: Rewrite, node: ENode, bound: Bindings) -> bo
     result = rewrite.apply(node, bound)
     if result is None:
         return False
-    news = egraph.union(node.e_class, result)
-    node.retired = rewrite.retires
-    return news
+    if isinstance(result, int):
+        node.retired = rewrite.retires
+        return egraph.union(node.e_class, result)
+    node.retired = rewrite.retires and not result.retired and result is not node  # something must stand for it
+    return egraph.union(node.e_class, result.e_class)
 
 
 def _hand_out(egraph: EGraph, searchers: Sequence[_Searcher]) -> None:

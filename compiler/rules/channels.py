@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from compiler.egraph import Each, Op, Var
-from compiler.ir.dims import Dim, is_static, product
+from compiler.ir.dims import Dim, highest, is_static, product
 from compiler.ir.graph import Node
 from compiler.ops import const, make
 from compiler.rules.axes import align, with_unit_axes
@@ -61,7 +61,9 @@ def channel_shuffle(node: Node, view: Node, split: Node, x: Node) -> Node | None
     sizes = tuple(split.shape[axis] for axis in sorted(pieces))
     for axis, length in enumerate(x.shape):
         if is_static(sizes) and length == product(sizes) and product(x.shape[:axis]) == product(split.shape[:first]):
-            shuffled = np.arange(length).reshape(sizes).transpose([sorted(pieces).index(piece) for piece in pieces])
+            shuffled = (
+                np.arange(highest(length)).reshape(sizes).transpose([sorted(pieces).index(piece) for piece in pieces])
+            )
             return _reorder(x, shuffled.ravel(), axis)
     return None
 

@@ -10,7 +10,22 @@ from compiler.ops import make
 from compiler.ops.convolution import NO_CLAMP, NO_PADS
 from compiler.rules.arithmetic import clamped
 from compiler.rules.axes import arrange
-from compiler.rules.rule import FILTERS, Family, K, X, along, constant, filtering, is_finite, redo, sole, value
+from compiler.rules.rule import (
+    FILTERS,
+    Family,
+    K,
+    X,
+    along,
+    constant,
+    factor,
+    filtering,
+    having,
+    is_finite,
+    number,
+    redo,
+    sole,
+    value,
+)
 
 RULES = Family()
 
@@ -71,6 +86,19 @@ def shift_into_next_conv(node: Node, x: Node, k: Node) -> Node | None:
     _, w, bias = node.inputs
     extra = make("reshape", make("reduce", terms, kind="sum", axes=(1, 2, 3)), shape=bias.shape)
     return redo(node, x, w, make("add", bias, extra))
+
+
+_AFFINE = sole(Op("add", sole(Op("mul", X, number("k"))), factor("shift")))
+
+
+@RULES.rule(
+    having("conv", lambda node: node["pads"] != NO_PADS, _AFFINE, constant("w"), Var()), rounds=True, float_only=True
+)
+def scale_past_shift_into_conv(node: Node, x: Node, k: Node, shift: Node, w: Node) -> Node | None:
+    """A padded convolution cannot take the shift of k x + b, but it can take the scale of k (x + b / k)."""
+    if not 1e-4 < abs(value(k)) < 1e4 or not is_finite(moved := make("div", shift, k)):
+        return None
+    return redo(node, make("add", x, moved), make("mul", w, value(k))) if x.shape == node.inputs[0].shape else None
 
 
 @RULES.rule(Op("mul", sole(Op("matmul", X, constant("w"))), K), rounds=True)

@@ -28,10 +28,10 @@ class TensorEGraph(EGraph[Fact]):
         self._stand_ins: dict[int, Node] = {}
         self._class_of: dict[Node, int] = {}
         for position, node in enumerate(graph.nodes):
-            e_class = self._class_of[node] = self._add_node(node, self._class_of)
+            self._add_node(node)
             if node.name and not node.is_const:
                 label = Label(node.op in ("transpose", "reshape"), position, node.name, node.source)
-                self.learn(e_class, Fact(node.type, marker=ranges.get(node.name), label=label))
+                self.learn(self._class_of[node], Fact(node.type, marker=ranges.get(node.name), label=label))
         self.roots = [self._class_of[y] for y in graph.outputs]
         self._mark_readers()
         self.rebuild()
@@ -50,17 +50,20 @@ class TensorEGraph(EGraph[Fact]):
                 brittle |= user.op in STEP_FUNCTIONS or (after.brittle and passes)
             self.facts[e_class] = fact._replace(shared=shared, brittle=brittle)
 
-    def _add_node(self, node: Node, classes: Mapping[Node, int]) -> int:
+    def _add_node(self, node: Node) -> ENode | int:
         form = as_arrange(node)
         if node.inputs and form is node.inputs[0]:
-            return classes[form]
+            self._class_of[node] = self._class_of[form]
+            return self._class_of[node]
         form = self._forms.setdefault((form.op, form.type, *form.attrs.items()), form)
-        return self.add(form.op, form, [classes[x] for x in node.inputs] if form.inputs else ())
+        term = self.term(form.op, form, [self._class_of[x] for x in node.inputs] if form.inputs else ())
+        self._class_of[node] = term.e_class
+        return term
 
     def rewrite(self, rule: Rule) -> Rewrite:
         return Rewrite(rule.name, rule.pattern, partial(self._apply, rule), rule.retires)
 
-    def _apply(self, rule: Rule, matched: ENode, bound: Bindings) -> int | None:
+    def _apply(self, rule: Rule, matched: ENode, bound: Bindings) -> ENode | int | None:
         fact = self.facts[self.find(matched.e_class)]
         if fact.constant or (rule.rounds and fact.brittle):
             return None
@@ -70,30 +73,27 @@ class TensorEGraph(EGraph[Fact]):
             return None
         if result is None or result.type != fact.type:
             return None
-        classes = self._class_of
-        new = post_order([result], classes)
+        new = post_order([result], self._class_of)
+        if not new:
+            return self._class_of[result]
         for node in new[:-1]:
-            classes[node] = self._add_node(node, classes)
-        if new:
-            if self._holds_alike(matched, result):
-                return matched.e_class
-            classes[result] = self._add_node(result, classes)
+            self._add_node(node)
+        term = self._held_alike(matched, result) or self._add_node(result)
+        self._class_of[result] = term if isinstance(term, int) else term.e_class
         self._pass_down(fact, result, new)
-        return classes[result]
+        return term
 
-    def _holds_alike(self, matched: ENode, result: Node) -> bool:
-        """Whether the class has this node already, but for constants that were folded in another order."""
+    def _held_alike(self, matched: ENode, result: Node) -> ENode | None:
+        """A node of the class that is `result`, but for constants that were folded in another order."""
         if not any(x.is_const for x in result.inputs):
-            return False
+            return None
         wanted = [None if x.is_const else self.find(self._class_of[x]) for x in result.inputs]
-        return any(
-            node.op == result.op
-            and node is not matched
-            and not node.retired
-            and [None if self.facts[c].constant else c for c in map(self.find, node.children)] == wanted
-            and node.data.attrs == result.attrs
-            for node in self.classes[self.find(matched.e_class)]
-        )
+        for node in self.classes[self.find(matched.e_class)]:
+            if node.op == result.op and node is not matched and node.data.attrs == result.attrs:
+                operands = [None if self.facts[c].constant else c for c in map(self.find, node.children)]
+                if operands == wanted:
+                    return node
+        return None
 
     def _pass_down(self, fact: Fact, result: Node, new: list[Node]) -> None:
         """Tells the tensors that a rule made how their result is read."""

@@ -54,7 +54,7 @@ def pad_into_conv(node: Node, pad: Node, x: Node) -> Node:
 @RULES.rule(Op("conv_transpose", _ZERO_BORDER, Var(), Var()))
 def pad_into_conv_transpose(node: Node, pad: Node, x: Node) -> Node | None:
     pads = _sum(node["pads"], pad["pads"][2:], tuple(-stride for stride in node["strides"]))
-    return redo(node, x, pads=pads) if is_static(pads) and min(*pads[0], *pads[1]) >= 0 else None
+    return redo(node, x, pads=pads) if is_static(pads) and min(map(highest, pads[0] + pads[1])) >= 0 else None
 
 
 @RULES.rule(Op("slice", sole(Op("conv_transpose", name="conv"))))
