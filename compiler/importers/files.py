@@ -23,7 +23,7 @@ _FROM_TORCH = "a PyTorch checkpoint. Export it with torch.onnx.export"
 _FROM_KERAS = "a Keras or HDF5 file. Convert it with tf.lite.TFLiteConverter or tf2onnx"
 _LOOKALIKES = {
     rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`, or download the file that it stands for",
-    rb"(?i)\s*<(!doctype|html|head|\?xml|!--)": "an HTML or XML page. Download the raw file, not the page that shows it",
+    rb"(?i)\s*<(!doctype|html|head|\?xml|!--)": "an HTML or XML page. Download the raw file that the page shows",
     rb"LDMK": "a kmodel, which is already compiled. Give the model that it was made from",
     rb"\x80[\x02-\x05]": _FROM_TORCH,
     rb"\x89HDF": _FROM_KERAS,

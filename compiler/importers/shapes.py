@@ -53,7 +53,7 @@ def resolve_shapes(
 
 
 def trial_shapes(inputs: Sequence[SourceTensor], size: int) -> dict[str, tuple[Dim, ...]]:
-    """Shapes to look at a model with: a batch of 1, and `size` for other open dimensions. Unknown ranks are left out."""
+    """Shapes to inspect a model at: a batch of 1, `size` for other open dimensions, and none for an unknown rank."""
     shapes = {x.name: stated_shape(x) for x in inputs if x.shape is not None}
     _settle_batch(shapes, set())
     return {name: tuple(size if isinstance(d, str) else d for d in shape) for name, shape in shapes.items()}

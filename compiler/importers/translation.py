@@ -12,7 +12,7 @@ from compiler.importers.source import SourceModel, SourceNode, Unsupported, quot
 from compiler.ir.dims import Dim
 from compiler.ir.graph import Graph, Node
 from compiler.ir.types import TensorType
-from compiler.ops import InvalidNode, make
+from compiler.ops import OPS, InvalidNode, make
 
 MAX_RANK = 8
 MAX_LISTED_NODES = 200
@@ -59,7 +59,8 @@ class Translation:
         edge = dict.fromkeys([*self.output_names, *(name for node in self.unbuilt for name in node.inputs)])
         given = {x.name for x in self.source.inputs}
         reached = [name for name in edge if name in self.values and name not in given]
-        return [name for name in reached if self.values[name].op not in ("const", "dims")] if self.failures else []
+        computed = OPS.keys() - {"const", "dims"}
+        return [name for name in reached if self.values[name].op in computed] if self.failures else []
 
     def _explain(self, cut: list[str]) -> str:
         lines = [f'{f.node.op} "{f.node.name}": {f.reason}.' for f in self.failures]

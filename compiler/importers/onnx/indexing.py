@@ -9,7 +9,6 @@ from compiler.importers.onnx.algebra import (
     along,
     axis_of,
     cast,
-    div,
     equal,
     expand,
     filled,
@@ -95,7 +94,7 @@ def _scatter(x: Node, indices: Node, updates: Node, call: Call) -> Node:
     if reduction != "mean":
         return accumulate(reduction, x, updates)
     counts = accumulate("add", filled(x.shape, 1, x.dtype), filled(updates.shape, 1, x.dtype))
-    return div(accumulate("add", x, updates), counts)
+    return make("div" if x.dtype.kind == "f" else "floor_div", accumulate("add", x, updates), counts)
 
 
 def _coordinates(indices: Node, axis: int, rank: int) -> Node:

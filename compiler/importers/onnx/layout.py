@@ -196,24 +196,35 @@ def _pad(call: Call) -> Node:
     axes = [axis_of(axis, x.rank) for axis in call.ints(3, "axes")] or list(range(x.rank))
     require(len(amounts) == 2 * len(axes), f"it has {len(amounts)} pads for {len(axes)} axes")
     given = dict(zip(axes, zip(amounts[: len(axes)], amounts[len(axes) :], strict=True), strict=True))
-    pads = []
-    for axis in range(x.rank):
-        before, after = given.get(axis, (0, 0))
-        x = narrow(x, axis, maximum(-before, 0), x.shape[axis] + minimum(before, 0) + minimum(after, 0))
-        pads.append((maximum(before, 0), maximum(after, 0)))
+    sides = [given.get(axis, (0, 0)) for axis in range(x.rank)]
+    pads = [(maximum(before, 0), maximum(after, 0)) for before, after in sides]
     mode = call.choice("mode", "constant", "reflect", "edge", "wrap")
-    if mode == "wrap":
-        for axis, (before, after) in enumerate(pads):
-            if (before, after) != (0, 0):
-                indices = sub(iota(before + x.shape[axis] + after), dims(before))
-                x = gather(x, make("floor_mod", indices, dims(x.shape[axis])), axis)
-        return x
-    fill = call.optional(2) if mode == "constant" else None
+    if mode == "constant":  # a crop may reach into the other side's padding
+        return _cropped(_pad_with_value(x, pads, call), sides)
+    x = _cropped(x, sides)
+    if mode != "wrap":
+        return make("pad", x, pads=pads, mode=mode)
+    for axis, (before, after) in enumerate(pads):
+        if (before, after) != (0, 0):
+            indices = sub(iota(before + x.shape[axis] + after), dims(before))
+            x = gather(x, make("floor_mod", indices, dims(x.shape[axis])), axis)
+    return x
+
+
+def _cropped(x: Node, sides: Sequence[tuple[Dim, Dim]]) -> Node:
+    """Without what the negative pads take away."""
+    for axis, (before, after) in enumerate(sides):
+        x = narrow(x, axis, maximum(-before, 0), x.shape[axis] + minimum(before, 0) + minimum(after, 0))
+    return x
+
+
+def _pad_with_value(x: Node, pads: Sequence[tuple[Dim, Dim]], call: Call) -> Node:
+    fill = call.optional(2)
     value = scalar(fill) if fill and fill.type.size else call.get("value", 0.0)
     if fill and (value is None or (x.dtype.kind != "f" and abs(value) > 1 << 24)):
         inside = cast(make("pad", filled(x.shape, 1), pads=pads), BOOL)
         return where(inside, make("pad", x, pads=pads), reshape(fill, ()))
-    return make("pad", x, pads=pads, mode=mode, value=float(value) if mode == "constant" else 0.0)
+    return make("pad", x, pads=pads, value=float(value))
 
 
 def _blocks(call: Call) -> tuple[int, bool]:

@@ -25,6 +25,7 @@ from compiler.importers.onnx.algebra import (
 from compiler.importers.onnx.call import Call, builds
 from compiler.importers.onnx.reduction import lp_norm
 from compiler.importers.onnx.windows import Window, auto_pad, geometry, stated_windows, windows_over
+from compiler.importers.source import Unsupported
 from compiler.ir.dims import minimum, product
 from compiler.ir.graph import Node
 from compiler.ir.types import F32, I64
@@ -82,11 +83,16 @@ def _max_pool(call: Call) -> tuple[Node, Node | None]:
 @builds("AveragePool")
 def average_pool(call: Call) -> Node:
     x, (stated, windows) = call[0], _windows(call)
-    if not call.get("count_include_pad") or all(w.before == w.after == 0 for w in stated):
+    if not call.get("count_include_pad"):
         return _pool(x, "mean", windows)
     afters = [minimum(a.after, b.after) for a, b in zip(stated, windows, strict=True)]
     if afters == [w.after for w in windows]:
-        return _pool(x, "mean", windows, count_pads=True)
+        return _pool(x, "mean", windows, count_pads=any((w.before, w.after) != (0, 0) for w in windows))
+    if any(w.dilation > 1 for w in windows):
+        raise Unsupported(
+            "ONNX's own tests and ONNX Runtime disagree on the divisor of a dilated window that ceil_mode cuts short; "
+            "turn off ceil_mode or count_include_pad"
+        )
     # The stated padding counts, but that of ceil_mode does not.
     for axis, (w, after) in enumerate(zip(windows, afters, strict=True)):
         x, windows[axis] = pad_axis(x, axis + 2, w.before, after), replace(w, before=0, after=w.after - after)

@@ -59,7 +59,7 @@ def _dequantize(q: Node, scale: Node, zero: Node | None, axis: int = 1, block: i
     grid = _per_tensor(scale, zero)
     if grid is None or q.is_const or q.dtype.itemsize > 2:
         return mul(_centred(q, zero, axis, F32, block), _lined_up(scale, q, axis, block))
-    # Quantisers leave ops that only select elements on the integers. In float they are the same, and join the KPU's work.
+    # Quantisers leave ops that only select elements on the integers. In float they give the same values.
     selections, source = [], q
     while source.op in ("reshape", "transpose", "slice") or (source.op == "pool" and source["kind"] == "max"):
         selections.append(source)
@@ -92,7 +92,9 @@ def _requantize(y: Node, call: Call, index: int, axis: int = 1) -> Node:
 
 def _operand(call: Call, index: int, axis: int = 1) -> Node:
     """The float value of the tensor, scale and zero point from operand `index` on."""
-    return _dequantize(call[index], call[index + 1], call.optional(index + 2), axis)
+    q = call[index]
+    x = _dequantize(q, call[index + 1], call.optional(index + 2), axis)
+    return x.named(q.name, q.source) if x.op == "fake_quant" else x
 
 
 @builds("DequantizeLinear", "com.microsoft.DequantizeLinear")
@@ -105,10 +107,9 @@ def _quantize_linear(call: Call) -> Node:
     zero = call.optional(2)
     code = call.scope.stored_type(call.proto.input[2]) if zero else call.get("output_dtype")
     limits = _NARROW_LIMITS.get(type_name(code or 0))
-    if limits:
-        dtype = np.min_scalar_type(limits[0])
-    else:
-        dtype = zero.dtype if zero else working_type(code) if code else U8
+    if code and not limits and not type_name(code).startswith(("int", "uint")):
+        raise Unsupported(f"a kmodel has no element type {type_name(code)}")
+    dtype = zero.dtype if zero else np.min_scalar_type(limits[0]) if limits else working_type(code) if code else U8
     q = _quantize(call[0], call[1], zero, dtype, call.get("axis", 1), call.get("block_size", 0))
     return clamp(q, *limits) if limits else q
 

@@ -60,25 +60,30 @@ def _resize(call: Call) -> Node:
     rounding = call.choice("nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
     axes = _changed_axes(call, coordinates)
     shrinks = [highest(a.before - a.after) > 0 for a in axes]
-    if old:
-        coordinates, rounding = "asymmetric", "ceil" if shrinks and all(shrinks) else "floor"
-    plain = coordinates in PLAIN_COORDINATES and mode != "cubic" and not (call.get("antialias") and any(shrinks))
+    roundings = [rounding if mode == "nearest" else "floor"] * len(axes)
+    if old:  # The standard left these open before opset 11; this is what ONNX Runtime does.
+        coordinates = "asymmetric"
+        roundings = ["ceil" if shrink and mode == "nearest" else "floor" for shrink in shrinks]
+    if not axes:
+        return x
+    filters = mode == "cubic" or (call.get("antialias") and any(shrinks))
+    plain = coordinates in PLAIN_COORDINATES and not filters and len(set(roundings)) == 1
     if plain and x.rank in (3, 4) and all(a.index >= 2 and a.scale is None for a in axes):
         afters = {a.index: a.after for a in axes}
         size = (1, *(afters.get(axis, x.shape[axis]) for axis in range(2, x.rank)))[-2:]
         image = unsqueeze(x, 2) if x.rank == 3 else x
-        how = {"mode": mode, "coordinates": coordinates, "rounding": rounding if mode == "nearest" else "floor"}
+        how = {"mode": mode, "coordinates": coordinates, "rounding": roundings[0]}
         y = make("resize", image if mode == "nearest" else cast(image, F32), size=size, **how)
         return cast(squeeze(y, 2) if x.rank == 3 else y, x.dtype)
     y, outside = x if mode == "nearest" else cast(x, F32), []
-    for axis in axes:
+    for axis, rounding in zip(axes, roundings, strict=True):
         at = _source_positions(axis, coordinates)
         if mode == "nearest":
             y = gather(y, _inside(_ROUNDINGS[rounding](at), axis.before), axis.index)
         else:
             y = _interpolated(y, axis, at, mode, call)
         outside.append(along(make("or", less(at, 0), less(number(axis.before - 1), at)), axis.index, x.rank))
-    if coordinates == "tf_crop_and_resize" and outside:
+    if coordinates == "tf_crop_and_resize":
         y = where(fold("or", outside), call.get("extrapolation_value", 0.0), y)
     return cast(y, x.dtype)
 

@@ -131,7 +131,8 @@ class Scope:
             return self._call(definitions.function(proto, inputs, attrs, self.opset), proto, inputs, attrs, None)
         built = BUILDERS[op](Call(proto, inputs, attrs, self.opset, self))
         results = [built] if isinstance(built, Node) else built
-        self.library.count_folded(results, inputs)
+        if op != "Constant":
+            self.library.count_folded(results, inputs)
         return results
 
     def run(self, graph: GraphProto, arguments: Sequence[Node]) -> list[Node]:

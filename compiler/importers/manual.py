@@ -1,0 +1,96 @@
+"""Writes docs/ops.md from the importers' tables: `python -m compiler.importers.manual > docs/ops.md`."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable
+
+from compiler.importers import files, supported_ops
+from compiler.importers.onnx import algebra, definitions, linear, model, scope
+from compiler.ops.build import MAX_TENSOR_BYTES
+
+_ONNX_CONDITIONS = {
+    "Compress, NonZero": "The condition is constant.",
+    "Det": f"Matrices of up to {linear.MAX_DETERMINANT}x{linear.MAX_DETERMINANT}.",
+    "AveragePool": "Not with all of dilations, `ceil_mode` and `count_include_pad`, if a window is cut short.",
+    "BatchNormalization, Dropout": "Evaluation mode.",
+    "BitCast": "Between integer types.",
+    "If": "Where the condition depends on the data, both branches run, and must give the same shapes.",
+    "Loop, Scan": "Unrolled, so the trip count is constant. A Loop without scan outputs may end early on the data.",
+    "LSTM, GRU, RNN": "An open time axis needs an LSTM or GRU with the usual activations and no peepholes, clip or "
+    "`sequence_lens`.",
+    "RoiAlign": "`sampling_ratio` is above 0.",
+    "Sequence ops": "Lengths and positions are constant, and no sequence is an input or output of the model.",
+}
+
+
+def _listed(names: Iterable[str]) -> str:
+    return textwrap.fill(", ".join(names), 120)
+
+
+def _rows(pairs: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"| {left} | {right} |" for left, right in pairs)
+
+
+def render() -> str:
+    ops = supported_ops()
+    refused = defaultdict(list)
+    for op, reason in scope.REFUSALS.items():
+        refused[reason.capitalize() + "."].append(op)
+    return f"""# Models and ops
+
+<!-- Written by `python -m compiler.importers.manual > docs/ops.md`. -->
+
+`kpuforge inspect MODEL` lists the nodes that cannot be compiled, and the `output_names` that cut the model before them.
+An op on this page compiles; the report says whether it runs on the KPU or the CPU.
+
+A shape, axis, pad or count may follow from constants and input shapes, but not from the data. Float16 and float64 are
+computed as float32; the model's inputs and outputs keep their types.
+
+## Files
+
+The format is told by content. A zip may hold one model with its external data. External data must lie in the model's
+folder or below it.
+
+| Limit | Value |
+| --- | --- |
+| Model file, or a zip unpacked | {(files.MAX_MODEL_BYTES + 1) >> 30} GiB |
+| Files in a zip | {files.MAX_ZIP_ENTRIES:,} |
+| One tensor | {MAX_TENSOR_BYTES >> 20} MiB |
+| A constant that an ONNX node makes from much smaller ones | {scope.MAX_NEW_CONSTANT_BYTES >> 21} MiB |
+| Turns of one loop, or unrolled time steps | {algebra.MAX_STEPS:,} |
+| Nodes unrolled from loops and functions | {scope.MAX_UNROLLED_NODES:,} |
+| Nesting of subgraphs and functions | {scope.MAX_NESTING} |
+
+## ONNX
+
+Opsets 7 to {model.NEWEST_OPSET}, and local functions. {len(ops["onnx"])} ops:
+
+{_listed(ops["onnx"])}
+
+These are built from their definitions in the installed `onnx` package, which must know them:
+
+{_listed(definitions.OPS)}
+
+| Op | Condition |
+| --- | --- |
+{_rows(_ONNX_CONDITIONS.items())}
+
+| Refused | Why |
+| --- | --- |
+{_rows((", ".join(names), reason) for reason, names in refused.items())}
+
+QDQ and QLinear models keep their own scales. A model with only its weights quantised, or one from ONNX Runtime's
+`quantize_dynamic`, is taken as a float model.
+
+## TFLite
+
+{len(ops["tflite"])} ops:
+
+{_listed(ops["tflite"])}
+"""
+
+
+if __name__ == "__main__":
+    print(render(), end="")
