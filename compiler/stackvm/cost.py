@@ -1,0 +1,74 @@
+"""An estimate of CPU time on the board (a C908 at 1.6 GHz), from the kind of loop in each kernel. Not measured."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from compiler.errors import CompileError
+from compiler.ir.dims import highest
+from compiler.ir.graph import Node, post_order
+from compiler.ir.types import TensorType
+from compiler.stackvm import timing
+from compiler.stackvm.lowering import Lowering
+from compiler.stackvm.nodes import argument, kernel
+
+_VIEWS = ("reshape", "require", "shape_of")
+_COPIES = ("concat", "gather", "slice", "tile")
+_LOOPS = {
+    **dict.fromkeys(("binary", "reduce", "where"), timing.VECTOR),
+    **dict.fromkeys(("layer_norm", "softmax", "unary"), timing.VECTOR_MATH),
+    **dict.fromkeys(("dequantize", "quantize", "gather_elements", "hard_swish", "leaky_relu"), timing.SCALAR),
+    **dict.fromkeys(("top_k", "transpose"), timing.SCALAR),
+    **dict.fromkeys(("elu", "erf", "gelu", "sigmoid", "softplus", "swish"), timing.SCALAR_MATH),
+}
+
+
+def seconds(node: Node) -> float:
+    """The time of the kernels that `node` becomes, with open dimensions at their largest. A KPU call counts as 0."""
+    if node.op in ("input", "const", "call", "result"):
+        return 0.0
+    operands = tuple(x if x.is_const else argument(index, x.type) for index, x in enumerate(node.inputs))
+    lower = Lowering(lambda values: kernel("shape_of", values.type, immediates=values["values"]))
+    try:
+        steps = post_order([lower(replace(node, inputs=operands))])
+    except CompileError:  # `generate` will name the node, if it is still on the CPU by then
+        return timing.KERNEL_CALL + timing.GENERIC * node.type.size
+    total = 0.0
+    repeated: set[Node] = set()
+    for step in steps:
+        if step.op == "carried" or (step.op != "loop" and not repeated.isdisjoint(step.inputs)):
+            repeated.add(step)
+        if step.op == "kernel":
+            total += (timing.KERNEL_CALL + _work(step)) * (highest(node.inputs[0].shape[0]) if step in repeated else 1)
+    return total
+
+
+def _count(type: TensorType, start: int = 0, stop: int | None = None) -> int:
+    return math.prod(map(highest, type.shape[start:stop]))
+
+
+def _work(call: Node) -> float:
+    name, y = call["name"], call.type
+    if name in _VIEWS:
+        return 0.0
+    x = call.inputs[0]
+    if name in _COPIES:
+        runs = len(x.inputs) * _count(y, 0, call["immediates"][0]) if name == "concat" else _count(y, 0, -1)
+        return timing.COPY_BYTE * y.nbytes + timing.COPY_RUN * runs
+    if name == "mat_mul":
+        return timing.MATMUL_MAC * y.size * _count(x.type, -1)
+    if name in ("conv2d", "conv2d_transpose"):
+        return timing.CONV_MAC * y.size * _count(call.inputs[1].type, 1)
+    if name == "reduce_window2d":
+        window = call.inputs[2]
+        return (
+            timing.SCALAR
+            * y.size
+            * math.prod(window.array.tolist() if window.is_const else map(highest, window["immediates"]))
+        )
+    rate = _LOOPS.get(name, timing.GENERIC)
+    no_vector_form = name in ("binary", "reduce", "where") and (y.dtype.itemsize < 4 or call["immediates"] == ("pow",))
+    if no_vector_form or (name == "transpose" and x.rank != 4):
+        rate = timing.GENERIC
+    return rate * max(x.type.size, y.size)

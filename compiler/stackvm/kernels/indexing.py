@@ -1,0 +1,83 @@
+"""Ops that move elements by indices held in a tensor. Only the `gather` kernel understands a negative index."""
+
+from __future__ import annotations
+
+from compiler.ir.dims import Dim, highest, product
+from compiler.ir.graph import Node
+from compiler.ir.types import I32, I64, TensorType
+from compiler.ops import dims, make
+from compiler.passes.selection import counting
+from compiler.stackvm.kernels.layout import has_short_rows
+from compiler.stackvm.nodes import Rule, kernel
+
+
+def _gather(node: Node) -> Node:
+    (x, indices), axis = node.inputs, node["axis"]
+    if axis + 2 < x.rank and has_short_rows(node.shape, axis + indices.rank):
+        merged = make("reshape", x, shape=(*x.shape[: axis + 1], product(x.shape[axis + 1 :])))
+        return make("reshape", make("gather", merged, indices, axis=axis), shape=node.shape)
+    indices = indices if indices.dtype == I32 else make("cast", indices, dtype=I64)
+    return kernel("gather", node.type, x, indices, immediates=(axis,))
+
+
+def _from_start(indices: Node, lengths: list[Dim]) -> Node:
+    """int64 indices, none negative. `lengths` broadcasts along their last axis."""
+    indices = make("cast", indices, dtype=I64)
+    if indices.is_const and (indices.array >= 0).all():
+        return indices
+    negative = make("max", make("min", indices, 0), -1)
+    return make("sub", indices, make("mul", negative, dims(lengths)))
+
+
+def _gather_elements(node: Node) -> Node:
+    (x, indices), axis = node.inputs, node["axis"]
+    return take_along(x, _from_start(indices, [x.shape[axis]]), axis)
+
+
+def take_along(x: Node, indices: Node, axis: int) -> Node:
+    """The board has a vector kernel for the second-last axis that reads freed memory; a new last axis avoids it."""
+    shape = indices.shape
+    if axis == x.rank - 2:
+        x, indices = (make("reshape", t, shape=(*t.shape, 1)) for t in (x, indices))
+    return make("reshape", kernel("gather_elements", TensorType(x.dtype, indices.shape), x, axis, indices), shape=shape)
+
+
+def _rows(x: Node, indices: Node, batch_dims: int) -> tuple[Node, Node]:
+    """`x` as a matrix with a row for each slice that an index can name, and the indices as a column of row numbers."""
+    depth = highest(indices.shape[-1])
+    lengths, count = list(x.shape[batch_dims : batch_dims + depth]), product(indices.shape[:-1])
+    matrix = make("reshape", x, shape=(product(x.shape[: batch_dims + depth]), product(x.shape[batch_dims + depth :])))
+    strides = dims([[product(lengths[axis + 1 :])] for axis in range(depth)]) if depth else None
+    listed = make("reshape", indices, shape=(count, depth))
+    rows = (
+        make("matmul", _from_start(listed, lengths), strides)
+        if strides
+        else make("reduce", listed, kind="sum", axes=(1,))
+    )
+    if batch_dims:
+        batches = product(x.shape[:batch_dims])
+        firsts = make("reshape", counting(batches, 0, product(lengths)), shape=(batches, 1))
+        rows = make("add", make("reshape", rows, shape=(batches, product(indices.shape[batch_dims:-1]))), firsts)
+    return matrix, make("reshape", make("cast", rows, dtype=I64), shape=(count, 1))
+
+
+def _gather_nd(node: Node) -> Node:
+    x, indices = node.inputs
+    return make("reshape", make("gather", *_rows(x, indices, node["batch_dims"]), axis=0), shape=node.shape)
+
+
+def _scatter_nd(node: Node) -> Node:
+    x, indices, updates = node.inputs
+    if not updates.type.size:
+        return x
+    matrix, rows = _rows(x, indices, 0)
+    updates = make("reshape", updates, shape=(rows.shape[0], matrix.shape[1]))
+    return make("reshape", kernel("scatter_nd", matrix.type, matrix, rows, updates), shape=node.shape)
+
+
+RULES: dict[str, Rule] = {
+    "gather": _gather,
+    "gather_elements": _gather_elements,
+    "gather_nd": _gather_nd,
+    "scatter_nd": _scatter_nd,
+}
