@@ -1,0 +1,63 @@
+"""Puts the routes, the web page and the middleware together."""
+
+from __future__ import annotations
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import Depends, FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from service.access import authenticate
+from service.context import Context
+from service.metrics import Metrics
+from service.middleware import Envelope
+from service.problems import documented, explain
+from service.routes import about, health, jobs, models, results
+from service.schemas import JobEvent, Problem
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        schema = super().openapi()
+        for model in (Problem, JobEvent):  # No route returns these as plain JSON, so FastAPI does not meet them.
+            described = model.model_json_schema(ref_template="#/components/schemas/{model}")
+            described.pop("$defs", None)
+            schema["components"]["schemas"][model.__name__] = described
+        return schema
+
+
+def create_app(context: Context) -> FastAPI:
+    app = _Api(
+        title="kpuforge",
+        summary="Compiles ONNX and TFLite models for the Kendryte K230.",
+        version=version("kpuforge"),
+        # FastAPI's two documentation pages load their scripts from another site.
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.context = context
+    app.state.metrics = Metrics(context.engine)
+    for resource in (jobs, results, models, about):
+        guarded = documented(401, 403, 422, 429, 503)
+        app.include_router(resource.router, dependencies=[Depends(authenticate)], responses=guarded)
+    app.include_router(health.router)
+    # As the fallback and not a mount, which would also claim the API's paths for methods that they lack.
+    app.router.default = StaticFiles(directory=Path(__file__).with_name("web"), html=True, check_dir=False)
+    for kind in (HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, lambda _, error: explain(error))
+    app.add_middleware(Envelope, metrics=app.state.metrics)
+    if origins := context.settings.allowed_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["Authorization", "Idempotency-Key", "Last-Event-ID", "Cache-Control"],
+            expose_headers=["Location", "Retry-After", "Content-Disposition", "ETag"],
+        )
+    return app

@@ -1,0 +1,53 @@
+"""Finds jobs and models on a user's behalf. Another user's look just like ones that do not exist."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Query, Request
+from sqlalchemy import ColumnElement, Connection, Table, select
+
+from service.access import Caller
+from service.context import Server
+from service.tokens import User
+from workers.store.history import Record
+from workers.store.tables import jobs
+
+PageSize = Annotated[int, Query(ge=1, le=200)]
+Cursor = Annotated[int | None, Query(ge=0, lt=1 << 31, description="The previous page's `next_cursor`.")]
+
+
+def new_id() -> str:
+    return secrets.token_hex(12)
+
+
+def find(db: Connection, user: User, table: Table, wanted: str) -> Record:
+    query = select(table).where(table.c.id == wanted, user.sees(table))
+    if re.fullmatch("[0-9a-f]+", wanted) and (row := db.execute(query).first()):
+        return row
+    noun = table.name.removesuffix("s")
+    raise HTTPException(404, f'You have no {noun} "{wanted[:100]}". It may have been deleted, or have expired.')
+
+
+def find_job(job_id: str, server: Server, user: Caller) -> Record:
+    with server.engine.connect() as db:
+        return find(db, user, jobs, job_id)
+
+
+FoundJob = Annotated[Record, Depends(find_job)]
+
+
+def page(
+    db: Connection, request: Request, table: Table, which: ColumnElement[bool], limit: int, cursor: int | None
+) -> tuple[Sequence[Record], dict[str, Any]]:
+    """Rows, newest first, and the fields of `Page`. Any page costs the same, however many rows there are."""
+    query = select(table).where(which).order_by(table.c.number.desc()).limit(limit + 1)
+    rows = db.execute(query if cursor is None else query.where(table.c.number < cursor)).all()
+    if len(rows) <= limit:
+        return rows, {"next_cursor": None, "next": None}
+    last = rows[limit - 1].number
+    url = request.url.include_query_params(cursor=last)
+    return rows[:limit], {"next_cursor": last, "next": f"{url.path}?{url.query}"}

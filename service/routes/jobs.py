@@ -1,0 +1,170 @@
+"""Submitting, following and ending jobs."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, BackgroundTasks, Header, HTTPException, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from sqlalchemy import select
+from sse_starlette import EventSourceResponse, ServerSentEvent
+
+from service import submission
+from service.access import Caller
+from service.context import Context, Server
+from service.lookup import Cursor, FoundJob, PageSize, find, find_job, page
+from service.problems import documented
+from service.schemas import Job, JobEvent, JobLinks, JobPage
+from service.uploads import receive_form, request_body
+from workers.broker import wake_a_worker
+from workers.outcome import UNFINISHED, Status
+from workers.store.history import Record, change
+from workers.store.retention import remove_jobs
+from workers.store.tables import events, jobs
+
+log = logging.getLogger(__name__)
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+MAX_WAIT_SECONDS = 3600
+
+
+@router.post(
+    "",
+    status_code=202,
+    responses=documented(400, 404, 413, 415, 507),
+    openapi_extra=request_body(submission.JOB_FIELDS),
+)
+async def submit_job(
+    request: Request,
+    response: Response,
+    background: BackgroundTasks,
+    server: Server,
+    user: Caller,
+    idempotency_key: Annotated[
+        str | None, Header(pattern="^[ -~]{1,255}$", description="A retry with the same key returns the same job.")
+    ] = None,
+) -> Job:
+    """Queue a compile. `Location` is the job's path."""
+    await run_in_threadpool(submission.refuse_early, server, user, idempotency_key)
+    with server.store.scratch() as folder:
+        form = await receive_form(request, submission.JOB_FIELDS, folder, server.settings)
+        job = _present(await run_in_threadpool(submission.add_job, server, user, form, idempotency_key))
+    log.info("Job accepted", extra={"job_id": job.id, "user": user.name, "model": job.model_name, "cached": job.cached})
+    if job.status == "queued":
+        background.add_task(wake_a_worker, server.celery)
+    response.headers["Location"] = job.links.self
+    return job
+
+
+@router.get("")
+def list_jobs(
+    request: Request,
+    server: Server,
+    user: Caller,
+    status: Status | None = None,
+    limit: PageSize = 50,
+    cursor: Cursor = None,
+) -> JobPage:
+    """Your jobs; for an admin, everyone's."""
+    which = user.sees(jobs) if status is None else user.sees(jobs) & (jobs.c.status == status)
+    with server.engine.connect() as db:
+        rows, paging = page(db, request, jobs, which, limit, cursor)
+    return JobPage(items=[_present(row) for row in rows], **paging)
+
+
+@router.get("/{job_id}", responses=documented(404))
+async def get_job(
+    job: FoundJob,
+    server: Server,
+    user: Caller,
+    wait: Annotated[
+        float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Hold for so many seconds, or until it ends.")
+    ] = 0,
+) -> Job:
+    """One job."""
+    if wait and job.status in UNFINISHED:
+        await server.watcher.wait(job.id, wait)
+        job = await run_in_threadpool(find_job, job.id, server, user)
+    return _present(job)
+
+
+@router.get(
+    "/{job_id}/events",
+    response_class=Response,
+    responses={
+        200: {"description": "Each event's data is a `JobEvent`.", "content": {"text/event-stream": {}}},
+        204: {"description": "The job has ended, and the client has had every event."},
+        **documented(404),
+    },
+)
+async def follow_job(
+    job: FoundJob, server: Server, last_event_id: Annotated[int, Header(ge=0, lt=1 << 31)] = 0
+) -> Response:
+    """Server-sent events: all that has happened to the job since `Last-Event-ID`, until it ends."""
+    if job.status not in UNFINISHED and last_event_id >= job.revision:
+        return Response(status_code=204)  # This is what stops a browser from reconnecting.
+
+    async def stream() -> AsyncIterator[ServerSentEvent]:
+        seen = min(last_event_id, job.revision)
+        while not server.watcher.closed:
+            news, unfinished = await run_in_threadpool(_events_after, server, job.id, seen)
+            for seen, event in news.items():
+                yield ServerSentEvent(event.model_dump_json(), id=str(seen), sep="\n")
+            if not unfinished:
+                return
+            await server.watcher.wait(job.id, MAX_WAIT_SECONDS, past_revision=seen)
+
+    return EventSourceResponse(stream(), sep="\n")
+
+
+@router.post("/{job_id}/cancel", responses=documented(404, 409))
+def cancel_job(job: FoundJob, server: Server, user: Caller) -> Job:
+    """Stop a job, killing its compile. Cancelling twice does no harm."""
+    with server.engine.begin() as db:
+        change(db, jobs.c.id == job.id, f"Cancelled by {user.name}.", status="cancelled")
+        job = find(db, user, jobs, job.id)
+    if job.status != "cancelled":
+        raise HTTPException(409, f"The job has already {job.status}.")
+    return _present(job)
+
+
+@router.delete("/{job_id}", status_code=204, responses=documented(404))
+def delete_job(job: FoundJob, server: Server) -> None:
+    """Remove a job and its files, stopping it first if need be."""
+    remove_jobs(server.engine, server.store, [job.id])
+
+
+def _events_after(server: Context, job_id: str, seen: int) -> tuple[dict[int, JobEvent], bool]:
+    """Events by number, and whether more will come."""
+    with server.engine.connect() as db:
+        job = db.execute(select(jobs).where(jobs.c.id == job_id)).first()
+        if job is None:
+            return {}, False
+        query = select(events).where(events.c.job_id == job_id, events.c.revision.between(seen + 1, job.revision))
+        rows = db.execute(query.order_by(events.c.revision)).all()
+    news = {}
+    for row in rows:
+        ending = {"cached": False, "error": None} if row.status in UNFINISHED else job._asdict()
+        news[row.revision] = JobEvent.model_validate(ending | row._asdict() | {"id": job_id})
+    return news, job.status in UNFINISHED
+
+
+def _present(job: Record) -> Job:
+    path = f"{router.prefix}/{job.id}"
+    succeeded = job.status == "succeeded"
+    links = JobLinks(
+        self=path,
+        model=f"/v1/models/{job.model_id}",
+        events=f"{path}/events",
+        cancel=f"{path}/cancel",
+        log=f"{path}/log",
+        dumps=f"{path}/dumps",
+        dumps_zip=f"{path}/dumps.zip",
+        kmodel=f"{path}/kmodel" if succeeded else None,
+        report=f"{path}/report" if succeeded else None,
+        bundle=f"{path}/bundle.zip" if succeeded else None,
+        quant_scheme=f"{path}/quant-scheme" if job.made_quant_scheme else None,
+    )
+    return Job.model_validate(job._asdict() | {"links": links})

@@ -1,0 +1,1 @@
+"""Uploads are untrusted, so only a limited child process ever parses them."""

@@ -1,0 +1,54 @@
+"""What passes between a child and the process that asked for it: lines of JSON, and files in the child's folder."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from workers.limits import Limits
+from workers.outcome import JobError
+
+# The child reads these,
+MODEL = "model"
+SCHEME = "quant-scheme.json"
+# and writes these.
+DUMPS = "dumps"
+OUTPUT = "output.txt"
+KMODEL = "model.kmodel"
+REPORT = "report.json"
+MADE_SCHEME = "QuantScheme.json"
+SAMPLE = "sample.npz"
+RESULTS = (KMODEL, REPORT, MADE_SCHEME, SAMPLE)
+
+
+class Request(BaseModel):
+    task: Literal["compile", "inspect", "list_ops"]
+    folder: str
+    limits: Limits
+    threads: int = 1
+    options: dict[str, Any] = {}
+    calibration: list[str] = []
+    """Paths within the folder."""
+    cost_server: str | None = None
+
+
+class Message(BaseModel):
+    """One field is set in each."""
+
+    pid: int | None = None
+    progress: tuple[str, float] | None = None
+    dump: str | None = None
+    """The name of a dump that is now complete."""
+    answer: dict[str, Any] | None = None
+    error: JobError | None = None
+    exit_code: int | None = None
+    """Negative for a signal."""
+
+
+def out_of_memory(limits: Limits) -> JobError:
+    return JobError(
+        kind="limit",
+        message=f"It needed more than the {limits.max_job_memory_mb} MB of memory that this server allows "
+        "(KPUFORGE_MAX_JOB_MEMORY_MB). Use a smaller input size, or compile on your own machine.",
+    )

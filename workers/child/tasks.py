@@ -1,0 +1,110 @@
+"""What a child does. Only the warm parent imports this, and the whole compiler with it."""
+
+from __future__ import annotations
+
+import json
+import traceback
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from compiler.errors import CompileError
+from compiler.importers import inspect_model, supported_ops
+from compiler.pipeline import compile_model
+from workers.child import protocol
+from workers.child.protocol import Message, Request
+from workers.errors import DISK_FULL, is_disk_full
+from workers.limits import MB, named
+from workers.outcome import JobError
+
+Send = Callable[[Message], None]
+
+
+class _OverLimit(Exception):
+    pass
+
+
+def perform(request: Request, send: Send) -> Message:
+    """The last message: an answer or an error."""
+    try:
+        return Message(answer=_TASKS[request.task](request, send))
+    except CompileError as error:
+        return Message(error=JobError(kind="input", message=_printable(error), fix=error.fix))
+    except _OverLimit as error:
+        return Message(error=JobError(kind="limit", message=str(error)))
+    except MemoryError:
+        return Message(error=protocol.out_of_memory(request.limits))
+    except Exception as error:
+        if is_disk_full(error):
+            return Message(error=JobError(kind="storage", message=DISK_FULL))
+        traceback.print_exc()
+        message = f"A fault in kpuforge ({type(error).__name__}: {_printable(error)}). Please report it with the log."
+        return Message(error=JobError(kind="internal", message=message))
+
+
+def _printable(error: Exception) -> str:
+    return str(error)[:10_000].encode(errors="replace").decode()
+
+
+def _compile(request: Request, send: Send) -> dict[str, Any]:
+    def keep_dump(name: str, text: str) -> None:
+        Path(protocol.DUMPS, name).write_text(text, encoding="utf-8", errors="replace")
+        send(Message(dump=name))
+
+    Path(protocol.DUMPS).mkdir()
+    _check_archives(request)
+    scheme = Path(protocol.SCHEME)
+    result = compile_model(
+        # As bytes, a model has no folder in which to look for external data.
+        Path(protocol.MODEL).read_bytes(),
+        request.options,
+        [Path(path) for path in request.calibration] or None,
+        quant_scheme=scheme if scheme.exists() else None,
+        on_progress=lambda stage, fraction: send(Message(progress=(stage, fraction))),
+        on_dump=keep_dump,
+        cost_server=request.cost_server,
+    )
+    Path(protocol.KMODEL).write_bytes(result.kmodel)
+    Path(protocol.REPORT).write_text(json.dumps(result.report, indent=1))
+    if result.quant_scheme is not None:
+        Path(protocol.MADE_SCHEME).write_text(result.quant_scheme, encoding="utf-8")
+    if result.sample is not None:
+        sides = zip(("input", "output"), result.sample, strict=True)
+        np.savez(protocol.SAMPLE, **{f"{side}_{i}": x for side, arrays in sides for i, x in enumerate(arrays)})
+    for warning in result.report["warnings"]:
+        print(f"Warning: {warning}")
+    return {}
+
+
+def _check_archives(request: Request) -> None:
+    """Goes by each zip's index, which its reader never reads beyond."""
+    count = size = 0
+    for path in map(Path, request.calibration):
+        try:
+            with zipfile.ZipFile(path) as archive:
+                sizes = [member.file_size for member in archive.infolist() if not member.is_dir()]
+        except (zipfile.BadZipFile, ValueError, NotImplementedError):
+            sizes = [path.stat().st_size]  # The calibration reader says what, if anything, is wrong with it.
+        count += 1 if path.suffix.lower() == ".npz" else len(sizes)
+        size += sum(sizes)
+    limits = request.limits
+    if count > limits.max_files:
+        raise _OverLimit(
+            f"The calibration data holds {count} files, and this server allows {limits.max_files} "
+            f"{named('max_files')}. A hundred varied samples are enough."
+        )
+    if size > limits.max_unzipped_mb * MB:
+        raise _OverLimit(
+            f"The calibration data unzips to {size // MB} MB, and this server allows {limits.max_unzipped_mb} MB "
+            f"{named('max_unzipped_mb')}. Send fewer samples."
+        )
+
+
+_TASKS: dict[str, Callable[[Request, Send], dict[str, Any]]] = {
+    "compile": _compile,
+    "inspect": lambda *_: inspect_model(Path(protocol.MODEL).read_bytes()).model_dump(mode="json"),
+    "list_ops": lambda *_: dict(supported_ops()),
+}

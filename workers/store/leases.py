@@ -1,0 +1,91 @@
+"""Who runs which job. A worker holds one under a lease, and its writes count only while that lease is the latest."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Engine, exists, func, select, update
+from sqlalchemy.exc import IntegrityError
+
+from workers.outcome import JobError
+from workers.store.database import Now
+from workers.store.history import Record, change
+from workers.store.tables import jobs, users
+
+log = logging.getLogger(__name__)
+
+MAX_LOST_LEASES = 5
+
+_running = jobs.alias("running")
+_is_running = _running.c.status == "running"
+# The user with the fewest running jobs goes first, and among those, whoever has waited longest for a turn.
+_NEXT = (
+    select(jobs.c.id)
+    .join(users, users.c.name == jobs.c.owner)
+    .where(jobs.c.status == "queued", ~exists().where(_is_running, _running.c.content_key == jobs.c.content_key))
+    .order_by(
+        select(func.count()).where(_is_running, _running.c.owner == jobs.c.owner).scalar_subquery(),
+        users.c.last_turn_at,
+        jobs.c.number,
+    )
+    .limit(1)
+)
+
+
+def next_in_turn(engine: Engine) -> str | None:
+    with engine.connect() as db:
+        return db.scalar(_NEXT)
+
+
+def claim(engine: Engine, lease_seconds: float) -> Record | None:
+    """Starts the job whose turn it is."""
+    while job_id := next_in_turn(engine):
+        try:
+            with engine.begin() as db:
+                owner = select(jobs.c.owner).where(jobs.c.id == job_id).scalar_subquery()
+                db.execute(update(users).where(users.c.name == owner).values(last_turn_at=Now()))
+                for job in change(
+                    db,
+                    (jobs.c.id == job_id) & (jobs.c.status == "queued"),
+                    "A worker took the job.",
+                    status="running",
+                    attempts=jobs.c.attempts + 1,
+                    started_at=Now(),
+                    lease_ends_at=Now() + lease_seconds,
+                ):
+                    return job
+        except IntegrityError:
+            continue  # Another worker has just started an identical job.
+    return None
+
+
+def held(job: Record) -> ColumnElement[bool]:
+    """Matches the job for as long as this attempt at it is the one that counts."""
+    return (jobs.c.id == job.id) & (jobs.c.attempts == job.attempts) & (jobs.c.status == "running")
+
+
+def renew(db: Connection, job: Record, lease_seconds: float) -> None:
+    db.execute(update(jobs).where(held(job)).values(lease_ends_at=Now() + lease_seconds))
+
+
+def requeue(db: Connection, which: ColumnElement[bool], note: str, **counts: Any) -> list[Record]:
+    return change(db, which, note, status="queued", stage=None, progress=0, started_at=None, **counts)
+
+
+def sweep(engine: Engine) -> None:
+    """Takes back the jobs of workers that have gone silent."""
+    lapsed = (jobs.c.status == "running") & (jobs.c.lease_ends_at < Now())
+    error = JobError(
+        kind="crash",
+        message=f"{MAX_LOST_LEASES} workers in turn died or lost their storage while they ran this job. "
+        "Ask the server's operator to look at their logs.",
+    )
+    with engine.begin() as db:
+        if not db.scalar(select(exists().where(lapsed))):
+            return
+        last = lapsed & (jobs.c.lost_leases + 1 >= MAX_LOST_LEASES)
+        swept = change(db, last, status="failed", error=error.model_dump())
+        swept += requeue(db, lapsed, "Its worker went silent, so it runs again.", lost_leases=jobs.c.lost_leases + 1)
+    for job in swept:
+        log.warning("Lease lapsed", extra={"job_id": job.id, "status": job.status})

@@ -1,0 +1,20 @@
+"""Which workers are alive, by their heartbeats."""
+
+from sqlalchemy import Connection, delete, func, select
+
+from workers.store.database import Now, upsert
+from workers.store.tables import workers
+
+
+def announce(db: Connection, name: str, slots: int, seconds: float) -> None:
+    """Counts the worker as alive for so long."""
+    beat = upsert(db, workers).values(name=name, slots=slots, expires_at=Now() + seconds)
+    db.execute(beat.on_conflict_do_update(index_elements=["name"], set_={"expires_at": Now() + seconds}))
+
+
+def withdraw(db: Connection, name: str) -> None:
+    db.execute(delete(workers).where((workers.c.name == name) | (workers.c.expires_at < Now())))
+
+
+def live_slots(db: Connection) -> int:
+    return db.scalar(select(func.sum(workers.c.slots)).where(workers.c.expires_at > Now())) or 0
