@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 from compiler.errors import CompileError
 
@@ -67,7 +67,7 @@ class Finder:
                 if files[0].suffix == ".zip":
                     archive = self._stack.enter_context(zipfile.ZipFile(found))
                     files = [
-                        File(f"{label}/{name}", member.file_size, partial(archive.open, member))
+                        File(f"{label}/{name}", member.file_size, partial(_unpacking, archive, member))
                         for name, member in self._members(archive)
                         if not any(map(_is_litter, name.split("/")))
                     ]
@@ -116,8 +116,14 @@ def _is_litter(name: str) -> bool:
     return (name.startswith(".") and name not in (".", "..")) or name.lower() in _LITTER
 
 
+def _unpacking(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    stream: Any = archive.open(member)
+    stream.MAX_SEEK_READ = 1 << 16  # by default a seek unpacks 16 MiB at a time
+    return stream
+
+
 @contextmanager
 def _open_member(npz: File, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
     """With a handle of its own, so that reading several arrays in step never seeks backwards in a packed stream."""
-    with npz.open() as stream, zipfile.ZipFile(stream) as archive, archive.open(member) as inner:
+    with npz.open() as stream, zipfile.ZipFile(stream) as archive, _unpacking(archive, member) as inner:
         yield inner

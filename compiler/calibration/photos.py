@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from compiler.calibration.files import File
 from compiler.errors import CompileError
@@ -21,6 +22,15 @@ FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
 """Named, because Pillow would hand some others to outside programs."""
 MAX_PIXELS = 64_000_000
 _MODES: dict[object, str] = {1: "L", 3: "RGB", 4: "RGBA"}
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class PhotoReader:
@@ -33,7 +43,7 @@ class PhotoReader:
         self._grid = preprocess.own_grid(graph, x) if self._normalise else None
         self.warnings: list[str] = []
 
-        shape = (1, *x.shape) if x.rank == 3 else x.shape
+        shape = (1, *x.shape) if x.rank == 3 and (3 in x.shape or x.type.is_static) else x.shape
         if len(shape) == 4:
             fed = settings.input_layout if options.preprocess and x.rank == 4 else ""
             self._order = preprocess.axis_order(fed or preprocess.image_layout(shape, layout), 4)
@@ -59,11 +69,10 @@ class PhotoReader:
 
     def read(self, file: File) -> np.ndarray:
         with open_photo(file) as photo:
-            turned = photo.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            batch, channels, height, width = self._frame(*(photo.size if turned else photo.size[::-1]))
-            photo.draft(None, (4 * max(height, width),) * 2)  # a large JPEG decodes faster at a fraction of its size
-            image = _eight_bit(ImageOps.exif_transpose(photo)).convert(_MODES[channels])
-            pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+            photo.draft(None, (4 * max(map(highest, self._shape[2:])),) * 2)  # a large JPEG decodes faster when scaled
+            image = _eight_bit(_upright(photo))
+            batch, channels, height, width = self._frame(image.height, image.width)
+            pixels = np.asarray(image.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR))
         values = self._values(pixels.reshape(height, width, channels)).transpose(2, 0, 1)
         sample = np.broadcast_to(values, (batch, *values.shape)).transpose(preprocess.inverse(self._order))
         return sample[0] if self._input.rank == 3 else sample
@@ -112,8 +121,15 @@ def open_photo(file: File) -> Iterator[Image.Image]:
         raise CompileError(f"it is damaged, or not a photo in one of the formats {', '.join(FORMATS)}") from None
     except Image.DecompressionBombError:
         raise CompileError(too_large) from None
-    except (SyntaxError, TypeError, LookupError) as error:  # how Pillow's decoders report some damage
+    except (SyntaxError, TypeError, LookupError, struct.error) as error:  # how Pillow's decoders report some damage
         raise CompileError(f"the photo is damaged ({error})") from None
+
+
+def _upright(photo: Image.Image) -> Image.Image:
+    """ImageOps.exif_transpose also writes the EXIF block again, and so fails on photos with an odd tag."""
+    photo.load()  # turns a TIFF by itself, and drops its tag
+    turn = _TURNS.get(photo.getexif().get(ExifTags.Base.Orientation, 1))
+    return photo if turn is None else photo.transpose(turn)
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

@@ -18,7 +18,7 @@ from compiler.ops.registry import require
 
 MAX_NESTING = 16
 MAX_INLINED = 50_000
-"""Operators that loops, branches and composites may unroll to."""
+"""Operators that loops, branches, composites and recurrent layers may unroll to."""
 FREE_ELEMENTS = 1 << 24
 ELEMENTS_PER_BYTE = 16
 """Sparse and shared buffers let constants outgrow the file, but only this far."""
@@ -67,13 +67,18 @@ class Lowering:
             self.warnings.append("The model computes in float16. The kmodel does not round as it would.")
         return y.named(tensor.name, operator.outputs[0].name)
 
+    def unroll(self, operators: int) -> None:
+        self._inlined += operators
+        if self._inlined > MAX_INLINED:
+            raise Unsupported(f"with it the model unrolls to over {MAX_INLINED:,} operators")
+
     def call(self, index: int, arguments: Sequence[Node]) -> list[Node]:
         """The results of a subgraph, inlined."""
         require(0 < index < len(self._subgraphs), f"it calls subgraph {index}, which is not there")
         subgraph = self._subgraphs[index]
-        self._inlined += len(subgraph.operators) + len(subgraph.inputs) + len(subgraph.outputs) + 1
-        if self._inlined > MAX_INLINED or self._depth >= MAX_NESTING:
-            raise Unsupported(f"it unrolls to over {MAX_INLINED:,} operators, or nests over {MAX_NESTING} deep")
+        self.unroll(len(subgraph.operators) + len(subgraph.inputs) + len(subgraph.outputs) + 1)
+        if self._depth >= MAX_NESTING:
+            raise Unsupported(f"it nests over {MAX_NESTING} deep")
         values = dict(zip(subgraph.inputs, arguments, strict=True))
 
         def value(tensor: Tensor) -> Node:

@@ -23,7 +23,8 @@ from compiler.ir.types import F32
 from compiler.ops import make
 from compiler.ops.registry import require
 
-MAX_STEPS = 2048
+MAX_STEPS = 1024
+OPERATORS_PER_STEP = 8
 LAYER_NORM_EPSILON = 1e-8
 INPUT, FORGET, CELL, OUTPUT = range(4)
 # Where each group of operands starts within the 17 of one direction.
@@ -94,9 +95,10 @@ def _linear(x: Node, weights: Node) -> Node:
     return make("matmul", x, swapped(weights, 0, 1))
 
 
-def _steps(x: Node) -> list[Node]:
+def _steps(op: Operation, x: Node) -> list[Node]:
     if not isinstance(x.shape[0], int) or x.shape[0] > MAX_STEPS:
         raise Unsupported(f"this kind of layer is unrolled, so it needs a fixed length of at most {MAX_STEPS}")
+    op.lowering.unroll(OPERATORS_PER_STEP * x.shape[0])
     return [without_axes(part(x, 0, step, 1), [0]) for step in range(x.shape[0])]
 
 
@@ -107,7 +109,7 @@ def _stacked(outputs: Sequence[Node]) -> Node:
 def _rnn_direction(op: Operation, x: Node, first: int) -> Node:
     weights, recurrent = op.weights(first), op.weights(first + 1)
     outputs = [_state(op, first + 3, x.shape[1], weights.shape[0])]
-    for step in _steps(make("add", _linear(x, weights), op.bias(first + 2, weights.shape[0]))):
+    for step in _steps(op, make("add", _linear(x, weights), op.bias(first + 2, weights.shape[0]))):
         outputs.append(_activation(op, make("add", step, _linear(outputs[-1], recurrent))))
     return _stacked(outputs[1:])
 
@@ -138,7 +140,7 @@ def _lstm_direction(op: Operation, x: Node, first: int, state: int, norms: Seque
         )
         return part(make("lstm", x, *joined, h, c), 0, 0, x.shape[0])
 
-    driven = _steps(_linear(x, make("concat", *w.values(), axis=0)))
+    driven = _steps(op, _linear(x, make("concat", *w.values(), axis=0)))
     recurrent = make("concat", *r.values(), axis=0)
 
     def drive(gate: int, sums: Node, cell: Node) -> Node:

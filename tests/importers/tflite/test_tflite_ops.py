@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+from compiler.importers import import_model, supported_ops
+from compiler.ops import evaluate
+from compiler.options import CompileOptions
+from tests.importers.tflite.cases import CASES
+from tests.tflite_models import litert
+
+
+def assert_like_litert(results, net):
+    for got, want, tensor in zip(results, litert(net.to_bytes(), net.feeds), net.outputs, strict=True):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        if want.dtype.kind == "f":
+            np.testing.assert_allclose(got, want, rtol=1e-4, atol=2e-5)
+        else:  # LiteRT's fixed-point arithmetic may round a quantised value the other way
+            assert np.abs(got.astype(np.int64) - want).max() <= (tensor.scale is not None)
+
+
+def test_every_op_in_the_table_has_a_case():
+    assert {op for net in CASES.values() for op, *_ in net.operators} == set(supported_ops()["tflite"])
+
+
+@pytest.mark.parametrize("title", CASES)
+def test_an_op_means_what_litert_computes(title):
+    net = CASES[title]
+    assert_like_litert(evaluate(import_model(net.to_bytes(), CompileOptions()).graph, net.feeds), net)
