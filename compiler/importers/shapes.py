@@ -83,7 +83,7 @@ def _with_given_shapes(inputs: Sequence[SourceTensor], given: Shapes) -> tuple[S
                 raise CompileError(f'The model does not state the shape of its input "{x.name}". Set input_shapes.')
             continue
         wanted = [int(d) if re.fullmatch(r"-?[0-9]{1,18}", str(d)) else d for d in given[x.name]]
-        stated = [UNNAMED] * len(wanted) if x.shape is None else shapes[x.name]
+        stated: list[int | str] = [UNNAMED] * len(wanted) if x.shape is None else shapes[x.name]
         merged = [old if new == -1 else new for old, new in zip(stated, wanted, strict=False)]
         problem = f"input_shapes gives {_describe({x.name: wanted})}"
         if any(isinstance(d, int) and d < 1 for d in merged):

@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from compiler.errors import CompileError
+from compiler.importers import soundness
 from compiler.importers.source import SourceModel, SourceNode, Unsupported, quoted
 from compiler.ir.dims import Dim
-from compiler.ir.graph import Graph, Node
+from compiler.ir.graph import Graph, Node, post_order
 from compiler.ir.types import TensorType
 from compiler.ops import OPS, InvalidNode, make
 
@@ -96,12 +97,16 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
                 values[x.name] = source.enter(x.name, result.inputs[-1])
             except InvalidNode as error:
                 raise CompileError(f'Input "{x.name}": {error}.') from None
+    sound: set[Node] = set()
     for node in _needed_nodes(source, result.output_names, values):
         if node.refusal:
             result.failures.append(Failure(node, node.refusal, unsupported=True))
         elif all(name in values for name in node.inputs if name):
             try:
                 built = source.build(node, [values[name] if name else None for name in node.inputs])
+                for new in post_order(filter(None, built), sound):
+                    soundness.check(new)
+                    sound.add(new)
             except InvalidNode as error:
                 result.failures.append(Failure(node, str(error), isinstance(error, Unsupported)))
             except MALFORMED as error:

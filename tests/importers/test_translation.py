@@ -44,6 +44,20 @@ def test_invalid_node_is_named_with_its_fault():
         imported(model)
 
 
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y = Gather(x, i)", "constant index lies outside"),
+        ("y = GatherND(x, i)", "constant index lies outside"),
+        ("n = Cast<to=7>(x) y = Softmax(n)", "cannot compute with int64"),
+        ('y = Elu<alpha="one">(x)', "alpha is not of type float"),
+    ],
+)
+def test_fault_that_the_runtime_would_not_notice_is_refused(body, message):
+    with pytest.raises(CompileError, match=message):
+        imported(parse(f"(float[3,4] x) => (float[2] y) {{ {body} }}", i=[[0, 4]]))
+
+
 def test_unknown_output_name_gets_the_nearest_tensors():
     with pytest.raises(CompileError, match=r'no tensor "score".*"scores"'):
         imported(parse(DETECTOR, most=5), input_shapes={"x": [1, 6, 4]}, output_names=["score"])

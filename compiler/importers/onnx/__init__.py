@@ -1,6 +1,7 @@
 """The ONNX importer. Each module of builders fills one table from ONNX's op names to small graphs of our ops."""
 
 from compiler.importers.onnx import (  # noqa: F401
+    attention,
     bitwise,
     control,
     convolution,
@@ -26,4 +27,4 @@ __all__ = ["op_names", "read_onnx"]
 
 
 def op_names() -> list[str]:
-    return [*BUILDERS, *definitions.OPS]
+    return sorted({*BUILDERS, *definitions.OPS})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,11 @@ from compiler.ops.registry import require
 class Surroundings(Protocol):
     def run(self, graph: GraphProto, arguments: Sequence[Node]) -> list[Node]:
         """The outputs of a subgraph, which may read the tensors around it."""
+
+    def define(
+        self, proto: NodeProto, inputs: Sequence[Node | None], attrs: Mapping[str, Any]
+    ) -> Sequence[Node | None]:
+        """The outputs of a node, by the standard's function body."""
 
     def stored_type(self, name: str) -> int | None:
         """The ONNX element type of a constant, before it was widened."""
@@ -53,7 +58,10 @@ class Call:
         return output < len(self.proto.output) and bool(self.proto.output[output])
 
     def get(self, attribute: str, default: Any = None) -> Any:
-        return self.attrs.get(attribute, default)
+        value = self.attrs.get(attribute, default)
+        if isinstance(default, int | float):
+            require(isinstance(value, int | type(default)), f"its {attribute} is not of type {type(default).__name__}")
+        return value
 
     def need(self, attribute: str) -> Any:
         require(attribute in self.attrs, f"it lacks the attribute {attribute}")
@@ -115,8 +123,11 @@ BUILDERS: dict[str, Builder] = {}
 """By op name, which outside the default domain is `domain.Op`."""
 
 
-def builds(*ops: str) -> Callable[[Builder], Builder]:
-    def register(builder: Builder) -> Builder:
+AnyBuilder = TypeVar("AnyBuilder", bound=Builder)
+
+
+def builds(*ops: str) -> Callable[[AnyBuilder], AnyBuilder]:
+    def register(builder: AnyBuilder) -> AnyBuilder:
         BUILDERS.update(dict.fromkeys(ops, builder))
         return builder
 

@@ -36,7 +36,7 @@ def function(proto: NodeProto, inputs: Sequence[Node | None], attrs: Mapping[str
 
     domain = proto.domain.removeprefix("ai.onnx") and proto.domain
     try:
-        schema = defs.get_schema(proto.op_type, min(opset, defs.onnx_opset_version()), domain)
+        schema: Any = defs.get_schema(proto.op_type, min(opset, defs.onnx_opset_version()), domain)
     except defs.SchemaError:
         raise Unsupported(f"opset {opset} of the installed onnx package does not define it") from None
     if not schema.min_input <= len(inputs) <= schema.max_input or not all(inputs[: schema.min_input]):

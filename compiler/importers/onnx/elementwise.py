@@ -15,6 +15,7 @@ from compiler.importers.onnx.algebra import (
     clamp,
     div,
     equal,
+    expand,
     filled,
     fold,
     less,
@@ -129,7 +130,6 @@ BUILDERS.update(
     Sum=lambda call: fold("add", call.operands),
     Mean=lambda call: scaled(fold("add", call.operands), 1 / len(call.inputs)),
     Mod=lambda call: make("mod" if call.get("fmod") else "floor_mod", call[0], call[1]),
-    Where=lambda call: where(call[0], call[1], call[2]),
     Identity=lambda call: call[0],
     Cast=lambda call: _convert(call[0], working_type(call.need("to"))),
     CastLike=lambda call: _convert(call[0], call[1].dtype),
@@ -147,6 +147,14 @@ def _convert(x: Node, dtype: np.dtype) -> Node:
 @builds("com.microsoft.FastGelu")
 def _fast_gelu(call: Call) -> Node:
     return gelu(add(call[0], call[1]) if call.optional(1) else call[0], "tanh")
+
+
+@builds("Where")
+def _where(call: Call) -> Node:
+    condition, y = call[0], where(call[0], call[1], call[2])
+    if y.op == "where" and condition.is_const and condition.array.all() == condition.array.any():
+        return expand(call[1] if condition.array.all() else call[2], y.shape)
+    return y
 
 
 @builds("Pow")

@@ -31,28 +31,17 @@ from compiler.ir.graph import Node
 from compiler.ir.types import I64
 from compiler.ops import const, dims, make
 from compiler.ops.layout import with_axis
-from compiler.ops.registry import require
 
 BUILDERS.update(
-    GatherElements=lambda call: make("gather_elements", call[0], _checked(call, call.axis(0)), axis=call.axis(0)),
+    GatherElements=lambda call: make("gather_elements", call[0], call[1], axis=call.axis(0)),
     GatherND=lambda call: make("gather_nd", call[0], call[1], batch_dims=call.get("batch_dims", 0)),
     ScatterND=lambda call: _scatter(call[0], cast(call[1], I64), call[2], call),
 )
 
 
-def _checked(call: Call, axis: int) -> Node:
-    """The indices. The runtime checks no bounds, so constant ones are checked here."""
-    indices, length = call[1], call[0].shape[axis]
-    if indices.is_const and indices.type.size:
-        inside = -lowest(length) <= int(indices.array.min()) and int(indices.array.max()) < lowest(length)
-        require(inside, f"a constant index lies outside an axis of length {length}")
-    return indices
-
-
 @builds("Gather")
 def _gather(call: Call) -> Node:
-    x, axis = call[0], call.axis(0)
-    indices = _checked(call, axis)
+    x, indices, axis = call[0], call[1], call.axis(0)
     if (index := scalar(indices)) is None or indices.dtype.kind != "i":
         return gather(x, indices, axis)
     # One constant index is a slice, which the KPU can do.
@@ -106,7 +95,7 @@ def _coordinates(indices: Node, axis: int, rank: int) -> Node:
 @builds("ScatterElements", "Scatter")
 def _scatter_elements(call: Call) -> Node:
     axis = call.axis(0)
-    return _scatter(call[0], _coordinates(cast(_checked(call, axis), I64), axis, call[0].rank), call[2], call)
+    return _scatter(call[0], _coordinates(cast(call[1], I64), axis, call[0].rank), call[2], call)
 
 
 @builds("TensorScatter")

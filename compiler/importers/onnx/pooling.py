@@ -81,7 +81,7 @@ def _max_pool(call: Call) -> tuple[Node, Node | None]:
 
 
 @builds("AveragePool")
-def average_pool(call: Call) -> Node:
+def _average_pool(call: Call) -> Node:
     x, (stated, windows) = call[0], _windows(call)
     if not call.get("count_include_pad"):
         return _pool(x, "mean", windows)

@@ -121,7 +121,7 @@ def _roi_align(call: Call) -> Node:
     for axis, length in ((1, x.shape[2]), (2, x.shape[3])):
         start, end = (unsqueeze(narrow(boxes, 1, column - axis, 1), 2) for column in (2, 4))
         size = sub(end, start) if centred else clamp(sub(end, start), 1)
-        at = add(sub(start, 0.5 * centred), mul(size, div(add(positions(grid, axis, F32), 0.5), grid[axis])))
+        at = add(sub(start, 0.5 * centred), mul(size, div(add(positions(grid, axis, F32), 0.5), number(grid[axis]))))
         at = reshape(expand(at, grid), (count, 1, product(grid[1:])))
         outside = make("or", less(at, -1), less(number(length), at))
         axes.append([(place, where(outside, 0, weight)) for place, weight in _taps(_clipped(at, length))])

@@ -128,12 +128,17 @@ class Scope:
         if op not in TAKE_SEQUENCES:
             require(not any(x and x.op == SEQUENCE for x in inputs), "it is given a sequence in place of a tensor")
         if op not in BUILDERS:
-            return self._call(definitions.function(proto, inputs, attrs, self.opset), proto, inputs, attrs, None)
+            return self.define(proto, inputs, attrs)
         built = BUILDERS[op](Call(proto, inputs, attrs, self.opset, self))
         results = [built] if isinstance(built, Node) else built
         if op != "Constant":
             self.library.count_folded(results, inputs)
         return results
+
+    def define(
+        self, proto: NodeProto, inputs: Sequence[Node | None], attrs: Mapping[str, Any]
+    ) -> Sequence[Node | None]:
+        return self._call(definitions.function(proto, inputs, attrs, self.opset), proto, inputs, attrs, None)
 
     def run(self, graph: GraphProto, arguments: Sequence[Node]) -> list[Node]:
         require(len(graph.input) >= len(arguments), f"its subgraph does not take {len(arguments)} inputs")

@@ -124,7 +124,8 @@ def _reads_only_shapes(root: Node) -> bool:
 
 def _follow(node: Node, operands: list[np.ndarray], variables: list[Variable]) -> Any:
     if not node.inputs:
-        return np.frompyfunc(partial(_leaf, dtype=node.dtype, variables=variables), 1, 1)(symbolic_value(node))
+        numbers = np.asarray(symbolic_value(node))
+        return np.frompyfunc(partial(_leaf, dtype=node.dtype, variables=variables), 1, 1)(numbers)
     if node.op == "gather":
         return np.take(operands[0], node.inputs[1].array, node["axis"])
     if OPS[node.op].moves:

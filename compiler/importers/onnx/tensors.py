@@ -18,7 +18,11 @@ NUMPY_TYPES: dict[int, np.dtype] = {
     getattr(TensorProto, name.upper()): np.dtype(name if name != "float" else F32)
     for name in "float float16 double bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()  # noqa: SIM905
 }
-_LIST_FIELDS = {TensorProto.FLOAT: "float_data", TensorProto.INT64: "int64_data", TensorProto.INT32: "int32_data"}
+_LIST_FIELDS: dict[int, str] = {
+    TensorProto.FLOAT: "float_data",
+    TensorProto.INT64: "int64_data",
+    TensorProto.INT32: "int32_data",
+}
 
 
 def type_name(code: int) -> str:

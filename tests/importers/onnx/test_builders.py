@@ -81,6 +81,7 @@ CASES = [
     case("L,4", 'y = ScatterND<reduction="add">(x, i, u)', i=[[1], [3], [1], [1]], u=(4, 4)),
     case("L,4", "m = Mul(x, k) y = Atan(m)", k=[1e-3, 1.0, 1e3, 1e20]),
     case("1,2,L,4", "y = Attention<is_causal=1>(x, x, x)", 23),
+    case("1,1,L,4", "t = Transpose<perm=[0,1,3,2]>(x) m = MatMul(x, t) y = Attention(x, x, x, m)", 23),
     case("1,L,8", "y = Attention<q_num_heads=2, kv_num_heads=2>(x, x, x)", 23),
     case("1,L,8", "y = RMSNormalization(x, g)", 23, g=(8,)),
     case("1,L,8", "y = com.microsoft.FastGelu(x, b)", b=(8,)),
@@ -137,10 +138,12 @@ def test_shape_arithmetic_folds_into_the_op_that_reads_it(arithmetic):
         ("y = Resize(x, , k)", {"k": [1.0, 1.0, 2.0, 2.0]}, ["resize"]),
         ("y = MaxPool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1>(x)", {}, ["pool"]),
         ("y = GlobalAveragePool(x)", {}, ["reduce"]),
+        ("y = Attention(x, x, x)", {}, ["mul", "transpose", "matmul", "softmax", "matmul"]),
+        ("n = Neg(x) y = Where(c, x, n)", {"c": [False] * 6}, ["neg"]),
     ],
 )
 def test_what_the_kpu_can_run_stays_whole(body, constants, ops):
-    assert ops_of(imported(model_of("1,4,6,6", body, **constants)).graph) == ops
+    assert ops_of(imported(model_of("1,4,6,6", body, 23, **constants)).graph) == ops
 
 
 def test_tensors_nodes_and_weights_keep_their_names():
