@@ -38,6 +38,8 @@ class SourceNode:
     """Whatever the format's `build` needs."""
     refusal: str = ""
     """Why it cannot be compiled, if that is known without its operands."""
+    inner_refusals: tuple[str, ...] = ()
+    """The same for the nodes inside it. They may lie in a branch not taken, so they count only if it is not built."""
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,8 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
                     soundness.check(new)
                     sound.add(new)
             except InvalidNode as error:
-                result.failures.append(Failure(node, str(error), isinstance(error, Unsupported)))
+                reason = "; ".join(dict.fromkeys([str(error), *node.inner_refusals]))
+                result.failures.append(Failure(node, reason, isinstance(error, Unsupported)))
             except MALFORMED as error:
                 result.failures.append(Failure(node, f"its operands or attributes are malformed ({error})", False))
             else:
@@ -117,6 +118,8 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
                 if all(name in values for name in node.outputs if name):
                     continue
                 result.failures.append(Failure(node, "not all of its outputs can be computed", unsupported=True))
+        elif node.inner_refusals:
+            result.failures.append(Failure(node, "; ".join(node.inner_refusals), unsupported=True))
         result.unbuilt.append(node)
     return result
 

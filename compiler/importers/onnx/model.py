@@ -20,6 +20,8 @@ from compiler.ir.types import F32
 from compiler.ops import const
 
 NEWEST_OPSET = 29
+_PORT_TYPES = {**NUMPY_TYPES, TensorProto.DOUBLE: F32, TensorProto.BFLOAT16: F32}
+"""The runtime can convert float16, but no other float."""
 
 
 def read_onnx(data: bytes, open_neighbour: OpenNeighbour) -> SourceModel:
@@ -35,7 +37,12 @@ def read_onnx(data: bytes, open_neighbour: OpenNeighbour) -> SourceModel:
     _check_names(inputs, outputs, nodes)
     port_types = {y.name: y.dtype for y in outputs}
     undone = _dynamic_quantisers(nodes, set(port_types))
-    warnings = []
+    warnings = [
+        f'"{port.name}" is {type_name(code)} in the model, but float32 in the kmodel: the runtime cannot convert it.'
+        for port in (*graph.input, *graph.output)
+        if (code := port.type.tensor_type.elem_type) in (TensorProto.DOUBLE, TensorProto.BFLOAT16)
+        and port.name not in stored
+    ]
     if opset > NEWEST_OPSET:
         warnings.append(f"The model has opset {opset}; its ops are read as opset {NEWEST_OPSET} defines them.")
     if undone:
@@ -87,10 +94,11 @@ def _parse(data: bytes) -> ModelProto:
 
 
 def _source_node(proto: NodeProto, library: Library) -> SourceNode:
-    op = op_name(proto.domain, str(proto.op_type), proto.overload)
+    op = op_name(proto.domain, proto.op_type, proto.overload)
     outputs = tuple(proto.output)
     name = proto.name or next(filter(None, outputs), op)
-    return SourceNode(name, op, (*proto.input, *captures(proto)), outputs, proto, library.refusal(op))
+    inputs = (*proto.input, *captures(proto))
+    return SourceNode(name, op, inputs, outputs, proto, library.refusal(op), library.inner_refusals(proto))
 
 
 def _port(value: ValueInfoProto) -> SourceTensor:
@@ -99,15 +107,14 @@ def _port(value: ValueInfoProto) -> SourceTensor:
         d.dim_value if d.dim_value > 0 else str(d.dim_param) if d.dim_param not in ("", "?", "-1", "None") else None
         for d in tensor.shape.dim
     )
-    return SourceTensor(value.name, NUMPY_TYPES.get(tensor.elem_type, F32), shape if tensor.HasField("shape") else None)
+    return SourceTensor(value.name, _PORT_TYPES.get(tensor.elem_type, F32), shape if tensor.HasField("shape") else None)
 
 
 def _input(value: ValueInfoProto) -> SourceTensor:
     kind, code = value.type.WhichOneof("value"), value.type.tensor_type.elem_type
-    if code not in NUMPY_TYPES:
+    if code not in _PORT_TYPES:
         what = type_name(code) if kind == "tensor_type" else (kind or "undefined").removesuffix("_type")
-        remedy = "as float32" if code == TensorProto.BFLOAT16 else "with numeric tensors as inputs"
-        raise CompileError(f'Input "{value.name}" has type {what}, which a kmodel cannot take. Export it {remedy}.')
+        raise CompileError(f'Input "{value.name}" has type {what}, but a kmodel takes only tensors of numbers.')
     return _port(value)
 
 

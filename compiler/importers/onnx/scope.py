@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from compiler.importers.files import OpenNeighbour
@@ -20,6 +21,8 @@ from compiler.ops.registry import require
 
 MAX_NESTING = 32
 MAX_UNROLLED_NODES = 100_000
+MAX_SEARCHED_NODES = 1000
+MAX_INNER_REFUSALS = 10
 MAX_NEW_CONSTANT_BYTES = 256 << 20
 """What folding may add to the model's own constants."""
 MAX_STORED_BYTES = 2 << 30
@@ -44,7 +47,8 @@ _ATTRIBUTES: dict[int, Callable[[AttributeProto], Any]] = {
 
 
 def op_name(domain: str, op: str, overload: str = "") -> str:
-    return (op if domain in ("", "ai.onnx") else f"{domain}.{op}") + (f":{overload}" if overload else "")
+    prefix = "" if domain in ("", "ai.onnx") else f"{domain}."
+    return f"{prefix}{op}:{overload}" if overload else f"{prefix}{op}"
 
 
 def opset_of(imports: Iterable[Any], default: int) -> int:
@@ -60,6 +64,10 @@ def captures(node: NodeProto) -> list[str]:
         names = [name for inner in graph.node for name in (*inner.input, *captures(inner))]
         read.update((name, None) for name in (*names, *(y.name for y in graph.output)) if name not in own)
     return list(read)
+
+
+def _inner(node: NodeProto, op: str, clause: str) -> str:
+    return f'its inner {op} "{node.name or next(iter(node.output), "")}": {clause}'
 
 
 @dataclass
@@ -79,6 +87,19 @@ class Library:
         if op in self.functions or op in BUILDERS or op in definitions.OPS:
             return ""
         return REFUSALS.get(op, "it is a custom op" if "." in op else "this op is not supported")
+
+    def inner_refusals(self, proto: NodeProto) -> tuple[str, ...]:
+        """Of the nodes in its subgraphs and in the local functions that it calls, up to a few."""
+        found, entered, pending = [], set(), [proto]
+        for node in islice(pending, MAX_SEARCHED_NODES):
+            op = op_name(node.domain, node.op_type, node.overload)
+            if node is not proto and (refusal := self.refusal(op)):
+                found.append(_inner(node, op, refusal))
+            pending += [inner for a in node.attribute if a.type == AttributeProto.GRAPH for inner in a.g.node]
+            if op in self.functions and op not in entered:
+                entered.add(op)
+                pending += self.functions[op].node
+        return tuple(found[:MAX_INNER_REFUSALS])
 
     def constant(self, tensor: TensorProto, name: str) -> Node:
         if id(tensor) not in self.stored:
@@ -199,7 +220,7 @@ class Scope:
             except InvalidNode as error:
                 if self.prefix is None or str(error).startswith("its inner"):
                     raise
-                raise type(error)(f'its inner {op} "{proto.name or proto.output[0]}": {error}') from None
+                raise type(error)(_inner(proto, op, str(error))) from None
             for name, y in zip(proto.output, results, strict=False):
                 if name and y:
                     keep = self.prefix is None or name in outputs

@@ -74,6 +74,13 @@ def test_faults_inside_a_function_are_named(body, message):
         imported(parse(f"(float[2] x) => (float[2] y) {{ y = acme.F(x) }} {header} F (p) => (q) {{ {body} }}"))
 
 
+def test_unsupported_node_in_a_branch_counts_only_if_it_may_run():
+    branches = "then_branch = t () => (float[2] a) { [nms] a = acme.Nms(x) }, else_branch = e () => (float[2] x) {}"
+    assert imported(parse(f"(float[2] x) => (float[2] y) {{ y = If<{branches}>(c) }}", c=False)).graph.outputs
+    with pytest.raises(CompileError, match=r'(?s)acme.Any "c".*If "y": its inner acme.Nms "nms"'):
+        imported(parse(f"(float[2] x) => (float[2] y) {{ c = acme.Any(x) y = If<{branches}>(c) }}"))
+
+
 def test_nested_loops_stop_at_the_limit(monkeypatch):
     monkeypatch.setattr("compiler.importers.onnx.scope.MAX_UNROLLED_NODES", 500)
     inner = "Loop<body = j (int64 k, bool d, float[3] t) => (bool d, float[3] u) { u = Neg(t) }>(n, , s)"

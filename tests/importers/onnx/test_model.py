@@ -54,6 +54,12 @@ def test_graph_that_no_kmodel_can_stand_for_is_refused(text, message):
         imported(parse(text))
 
 
+def test_double_ports_become_float_with_a_warning():
+    result = imported(parse("(double[2] x) => (double[2] y) { y = Neg(x) }"))
+    assert [node.dtype for node in result.graph.nodes] == ["float32", "float32"]
+    assert '"x" is double in the model, but float32 in the kmodel' in result.warnings[0]
+
+
 def test_usual_model_is_read_without_the_slow_onnx_package():
     script = (
         "import sys, compiler.importers as i; i.inspect_model(sys.stdin.buffer.read()); print('onnx' in sys.modules)"
