@@ -141,8 +141,8 @@ def _pool(x: np.ndarray, kind: str, window: Pair, strides: Pair, pads: Any, coun
     def gather(image: np.ndarray, join: np.ufunc, fill: float) -> np.ndarray:
         down = (window[0], 1), (strides[0], 1), (pads[0], (0, 0))
         across = (1, window[1]), (1, strides[1]), ((0, 0), pads[1])
-        for direction in down, across:  # the window is separable
-            first, *rest = taps(windows(image, *direction, fill=fill))
+        for size, step, sides in down, across:  # the window is separable
+            first, *rest = taps(windows(image, size, step, sides, fill=fill))
             image = first.copy()
             for tap in rest:
                 join(image, tap, out=image)

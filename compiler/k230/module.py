@@ -1,0 +1,38 @@
+"""Turns each region of a graph into a KPU function, and leaves a call in its place."""
+
+from __future__ import annotations
+
+from compiler.ir.graph import Graph, Node, post_order
+from compiler.k230.function import Compiled, Merge, compile_region
+from compiler.k230.program import Rdata
+from compiler.k230.regions import Region, partition
+from compiler.ops import make, rebuild
+
+
+class KpuModule:
+    """The functions of every bucket. They share one copy of the weights."""
+
+    def __init__(self, serial: bool, merge: Merge) -> None:
+        self.rdata = Rdata()
+        self.functions: list[Compiled] = []
+        self._serial, self._merge = serial, merge
+
+    def outline(self, graph: Graph) -> tuple[Graph, list[tuple[Region, Compiled]]]:
+        """The graph that is left for the CPU, and the functions that it calls."""
+        new: dict[Node, Node] = {}
+
+        def on_cpu(nodes: list[Node]) -> list[Node]:
+            for node in post_order(nodes, new):
+                new[node] = rebuild(node, [new[x] for x in node.inputs])
+            return [new[node] for node in nodes]
+
+        calls = []
+        for region in partition(graph):
+            compiled = compile_region(region, self.rdata, self._serial, self._merge)
+            arguments = on_cpu([x.inputs[0] if x.op == "to_kpu" else x for x in region.inputs])
+            call = make("call", *arguments, function=len(self.functions), results=compiled.function.outputs)
+            for index, y in enumerate(region.outputs):
+                new[y] = make("result", call, index=index, type=y.type).named(y.name, y.source)
+            self.functions.append(compiled)
+            calls.append((region, compiled))
+        return Graph(graph.inputs, tuple(on_cpu(list(graph.outputs))), graph.output_names), calls

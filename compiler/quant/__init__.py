@@ -1,0 +1,1 @@
+"""Quantisation: from the fake-quant graph and calibration data, or a scheme, to integer layers."""

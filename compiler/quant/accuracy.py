@@ -1,0 +1,128 @@
+"""Runs the integer model with the KPU's own arithmetic, and compares it with the float model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from compiler.ir.dims import Sizes
+from compiler.ir.graph import Graph, Node, post_order
+from compiler.ir.types import F32, I8
+
+from compiler.ops import OPS, evaluate, run
+from compiler.ops.evaluator import apply, sizes_of
+from compiler.quant.formats import is_move
+from compiler.quant.lowering import Lowered
+from compiler.quant.statistics import INFINITE, Sample
+
+
+@dataclass
+class Agreement:
+    """Sums over all that has been compared."""
+
+    product: float = 0
+    got: float = 0
+    want: float = 0
+    difference: float = 0
+
+    def add(self, got: np.ndarray, want: np.ndarray) -> None:
+        got, want = (np.asarray(x, F32).ravel() for x in (got, want))
+        if not np.isfinite(power := want @ want) or power > INFINITE**2:
+            real = np.abs(want) < INFINITE
+            got, want = got[real].astype(np.float64), want[real].astype(np.float64)
+        gap = got - want
+        self.product += float(got @ want)
+        self.got += float(got @ got)
+        self.want += float(want @ want)
+        self.difference += float(gap @ gap)
+
+    @property
+    def cosine(self) -> float:
+        norm = math.sqrt(self.got * self.want)
+        cosine = self.product / norm if norm else float(self.got == self.want)
+        return min(cosine, 1.0) if math.isfinite(cosine) else 0.0
+
+    @property
+    def error(self) -> float:
+        error = math.sqrt(self.difference / (self.want or 1))
+        return error if math.isfinite(error) else 1.0
+
+
+def integer_step(node: Node, operands: list[np.ndarray], sizes: Sizes | None = None) -> np.ndarray:
+    """The evaluator's step for a lowered graph. The KPU's values stay float32 arrays, whatever their stored type."""
+    if node.op == "layer":
+        with np.errstate(all="ignore"):
+            return node["layer"].evaluate(*(x.astype(F32, copy=False) for x in operands))
+    if node.op == "to_kpu" and operands[0].dtype == I8:
+        return apply(node, [operands[0].view(np.uint8)]).astype(F32)
+    if node.op == "from_kpu" and node.dtype == I8:
+        return operands[0].astype(np.uint8).view(I8).reshape(node.type.fixed_shape)
+    if node.op == "to_kpu" or (node.op in ("reshape", "slice", "concat") and any(x.dtype != node.dtype for x in operands)):
+        return OPS[node.op].meaning(*operands, **node.attrs) if node.type.is_static else apply(node, operands, sizes)
+    return apply(node, operands, sizes)
+
+
+def integer_outputs(lowered: Lowered, sample: Sample) -> list[np.ndarray]:
+    """What the kmodel should give."""
+    return evaluate(lowered.graph, sample, integer_step)
+
+
+def compare_outputs(pairs: Iterable[tuple[Sequence[np.ndarray], Sequence[np.ndarray]]], count: int) -> list[Agreement]:
+    agreements = [Agreement() for _ in range(count)]
+    for got, want in pairs:
+        for agreement, a, b in zip(agreements, got, want, strict=True):
+            agreement.add(a, b)
+    return agreements
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of one sample."""
+
+    accumulated: dict[str, Agreement]
+    own: dict[str, Agreement]
+    """Each layer's, given the float model's values as its operands."""
+    got: list[np.ndarray]
+    want: list[np.ndarray]
+
+
+def compare_layers(fake: Graph, lowered: Lowered, sample: Sample) -> Comparison:
+    accumulated: dict[str, Agreement] = {}
+    own: dict[str, Agreement] = {}
+    exact: dict[Node, np.ndarray] = {}
+    held = dict(zip(fake.inputs, sample, strict=True))  # by lowered node
+    sizes, outputs = sizes_of(fake, sample), set(fake.outputs)
+    got, want = {}, {}
+    for node, value in run(fake, sample):
+        exact[node], target, format = value, lowered.nodes[node], lowered.formats.get(node)
+        stored = _value(target, held, sizes)
+        real = format.decode(stored) if format else stored
+        if not node.is_const and node.op != "input" and not is_move(node):
+            accumulated.setdefault(node.name, Agreement()).add(real, value)
+        if format and node.op != "to_kpu" and not is_move(node) and node.op != "kpu_operand":
+            operands = {lowered.nodes[x]: lowered.formats[x].encode(exact[x]) for x in node.inputs if not x.is_const}
+            own.setdefault(node.name, Agreement()).add(format.decode(_value(target, operands, sizes)), value)
+        if node in outputs:
+            got[node], want[node] = real, value
+        held[target] = stored
+        _release(node, fake, lowered, exact, held)
+    return Comparison(accumulated, own, [got[y] for y in fake.outputs], [want[y] for y in fake.outputs])
+
+
+def _value(target: Node, known: dict[Node, np.ndarray], sizes: Sizes) -> np.ndarray:
+    values: dict[Node, np.ndarray] = {}
+    for node in post_order([target], known):
+        values[node] = integer_step(node, [known[x] if x in known else values[x] for x in node.inputs], sizes)
+    return known[target] if target in known else values[target]
+
+
+def _release(node: Node, fake: Graph, lowered: Lowered, exact: dict[Node, np.ndarray], held: dict) -> None:
+    """Let go of what `node` was the last to read. Several float nodes can share one lowered node."""
+    for x in dict.fromkeys(node.inputs):
+        if fake.users[x][-1] is node:
+            del exact[x]
+            if all(lowered.nodes[alive] is not lowered.nodes[x] for alive in exact):
+                held.pop(lowered.nodes[x], None)

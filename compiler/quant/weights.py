@@ -1,0 +1,122 @@
+"""Rounding a layer's weights, each output channel on a grid of its own."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+
+from compiler.ir.types import F32, I8, I16, U8
+from compiler.quant.scheme import Rounding, TensorRange
+from compiler.quant.statistics import Patches
+
+LIMITS = {U8: (0, 255), I8: (-127, 127), I16: (-16383, 16383)}
+ACCUMULATOR_LIMIT = 2.0**31
+DAMPING = float(os.environ.get("DAMP", 0.3))
+"""How far the measured covariance is drawn to its diagonal when there are as many patches as columns."""
+SWEEP = 16
+
+
+class Rounded(NamedTuple):
+    """Rows are output channels: weight = (integer - zero) * step."""
+
+    integers: np.ndarray
+    zeros: np.ndarray
+    steps: np.ndarray
+    on_grid: bool
+    """The weights were quantised before, and these are their own integers."""
+
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(self.integers)
+
+
+def round_to_nearest(w: np.ndarray, dtype: np.dtype, largest_input: float, given: TensorRange | None) -> Rounded:
+    """`largest_input` bounds what each weight adds to the accumulator, for a weight of 1."""
+    least, most = LIMITS[dtype]
+    low, high = given.by_channel(len(w)) if given else (np.minimum(w.min(1), 0), np.maximum(w.max(1), 0))
+    steps = (high - low) / (most - 1) if dtype == U8 else np.maximum(-low, high) / most
+    own = None if given or dtype == I16 else _grid_of(w, low, high, dtype)
+    steps = np.where(steps > 0, steps, steps.max() or 1) if own is None else own
+    if w.shape[1] * (most - least) * largest_input >= ACCUMULATOR_LIMIT:
+        steps = np.maximum(steps, np.abs(w).sum(1) * 2 * largest_input / ACCUMULATOR_LIMIT)
+    steps = np.maximum(steps, 1e-36).astype(F32)
+    zeros = np.ceil(-low / steps - 1e-2).astype(F32) * (dtype == U8)
+    integers = w / steps[:, None]
+    integers += zeros[:, None]
+    np.clip(np.rint(integers, out=integers), least, most, out=integers)
+    return Rounded(integers.astype(dtype), zeros, steps, own is not None)
+
+
+def _grid_of(w: np.ndarray, low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
+    """Each row's step, if every row is whole multiples of one, as the weights of a quantised model are."""
+    peaks = np.maximum(-low, high)
+    peaks, counts = np.where(peaks > 0, peaks, 1), np.arange(LIMITS[dtype][1], 0, -1, dtype=F32)
+    spans = (high - low) / peaks if dtype == U8 else np.ones(len(w))
+    found = np.zeros(len(w))
+    for rows in np.argsort(low - high)[:4], np.arange(len(w)):  # a few rows first: most layers are not on a grid
+        for count in (127, *counts):
+            if not len(rows):
+                break
+            fits = spans[rows] * count <= LIMITS[dtype][1] + 1e-2
+            for width in 4, w.shape[1]:
+                multiples = w[rows[fits], :width] * (count / peaks[rows[fits], None]).astype(F32)
+                fits[fits] = (np.abs(multiples - np.rint(multiples)) < 1e-3).all(1)
+            found[rows[fits]], rows = peaks[rows[fits]] / count, rows[~fits]
+        if len(rows):
+            return None
+    return found
+
+
+def compensate(w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: np.ndarray) -> Rounding:
+    """Round the columns in turn, each making up for the errors before it as far as their inputs are correlated.
+
+    `w` multiplies stored inputs; `input_steps` [groups, columns] are what those stand for.
+    """
+    groups, blocks, width = patches.sums.shape
+
+    def in_blocks(rows: np.ndarray, fill: float = 0) -> np.ndarray:
+        """[groups, rows, columns] to [groups, blocks, width, rows]."""
+        padded = np.full((groups, blocks * width, rows.shape[1]), fill, F32)
+        padded[:, : rows.shape[2]] = rows.swapaxes(1, 2)
+        return padded.reshape(groups, blocks, width, -1)
+
+    units = in_blocks(input_steps[:, None], 1).astype(np.float64)
+    mean = patches.sums[..., None] / patches.count / units
+    covariance = patches.products / patches.count / (units * units.swapaxes(2, 3)) - mean * mean.swapaxes(2, 3)
+    exact = in_blocks((w / nearest.steps[:, None]).reshape(groups, -1, w.shape[1]))
+    least, most = ((limit - nearest.zeros).reshape(groups, 1, -1) for limit in LIMITS[nearest.integers.dtype])
+    errors = _sweep(exact, _feedback(covariance, mean, patches.count), least, most)
+    # The mean of a few patches is itself noisy, so it counts for less the fewer there were.
+    trusted = (mean * mean / (mean * mean + np.abs(covariance.diagonal(0, 2, 3)[..., None]) / patches.count + 1e-9)) * mean
+    bias = (errors * trusted.astype(F32)).sum((1, 2)).ravel() * nearest.steps
+    exact -= errors
+    rounded = np.rint(exact, out=exact).reshape(groups, blocks * width, -1)[:, : w.shape[1]].swapaxes(1, 2)
+    steps = (rounded.reshape(w.shape) + nearest.zeros[:, None] - nearest.integers).astype(np.int8)
+    return Rounding(nearest.checksum, steps, bias.astype(F32))
+
+
+def _feedback(covariance: np.ndarray, mean: np.ndarray, count: int) -> np.ndarray:
+    """F, such that column j should take in F[j, i] times the error of each column i before it."""
+    width = covariance.shape[-1]
+    variances = np.maximum(covariance.diagonal(0, 2, 3), 0)
+    damping = 0.01 + DAMPING * width / count
+    floor = 1 / 12 + 1e-4 * (mean * mean).sum(2)  # the inputs' own rounding, and float32's in the sums
+    covariance[..., range(width), range(width)] = variances + damping * (variances + variances.mean(2)[..., None]) / 2 + floor
+    factor = np.linalg.cholesky(covariance[..., ::-1, ::-1])[..., ::-1, ::-1]
+    return np.ascontiguousarray((factor / factor.diagonal(0, 2, 3)[..., None, :]).swapaxes(2, 3), F32)
+
+
+def _sweep(exact: np.ndarray, feedback: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """Each weight's exact value less its integer."""
+    errors = np.empty_like(exact)
+    for start in range(0, exact.shape[2], SWEEP):
+        part = slice(start, start + SWEEP)
+        wanted = exact[:, :, part] + feedback[:, :, part, :start] @ errors[:, :, :start]
+        for j in range(start, start + wanted.shape[2]):
+            value = wanted[:, :, j - start] + (feedback[:, :, j, None, start:j] @ errors[:, :, start:j])[:, :, 0]
+            np.minimum(np.maximum(np.rint(value, out=value), least, out=value), most, out=value)
+            np.subtract(exact[:, :, j], value, out=errors[:, :, j])
+    return errors
