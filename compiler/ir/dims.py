@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, TypeAlias
@@ -155,6 +155,21 @@ def _linear_form(expr: Expr) -> Expr | None:
                 operator, number = "-", -number
             form = Expr(operator, (form, number), expr.variables, OPERATORS[operator](form.table, number))
     return form
+
+
+def innermost_first(dim: Expr, known: Container[Expr]) -> Iterator[Expr]:
+    """`dim` and its parts that are not yet known, operands first. The caller makes each known before it takes the next.
+
+    Of several equal expressions, only the innermost is given.
+    """
+    pending = [dim]
+    while pending:
+        if pending[-1] in known:
+            pending.pop()
+        elif missing := [d for d in pending[-1].operands if isinstance(d, Expr) and d not in known]:
+            pending += missing
+        else:
+            yield pending[-1]
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
