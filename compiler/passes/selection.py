@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from compiler.ir.dims import Dim, highest, lowest, maximum, minimum
 from compiler.ir.graph import Node
-from compiler.ir.types import F32
+from compiler.ir.types import F32, I64
 from compiler.ops import dims, make
 from compiler.ops.layout import with_axis
 
@@ -46,6 +46,15 @@ def _counting_for(count: Dim, start: Dim, step: Dim, *later: Dim) -> Node:
 def clipped(count: Dim, start: Dim, step: Dim, last: Dim) -> Node:
     """`counting`, held between 0 and `last`."""
     return _apply("min", make("max", _counting_for(count, start, step, last), 0), last)
+
+
+def from_start(indices: Node, lengths: Dim | list[Dim]) -> Node:
+    """int64 indices, none negative. `lengths` broadcasts along their last axis."""
+    indices = make("cast", indices, dtype=I64)
+    if indices.is_const and (indices.array >= 0).all():
+        return indices
+    negative = make("max", make("min", indices, 0), -1)
+    return make("sub", indices, make("mul", negative, dims(lengths)))
 
 
 def padding_sources(length: Dim, before: Dim, after: Dim, mode: str, count: Dim | None = None) -> Node:

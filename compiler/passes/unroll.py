@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from compiler.ir.graph import Graph, Node
@@ -56,6 +56,15 @@ class Cell:
         """The next states, the output first, from one step's [batch, gates] of `projection`."""
         return self._lstm(projected, *states) if self.node.op == "lstm" else self._gru(projected, *states)
 
+    def run(self) -> Iterator[list[Node]]:
+        """The states after each step of a layer whose length is static."""
+        steps, batch, width = self.projection.type.fixed_shape
+        rows = self._op("rows", "reshape", self.projection, shape=(steps * batch, width))
+        states = self.initial
+        for step in range(steps):
+            states = self.step(self.label("step", window(rows, 0, step * batch, batch)), states)
+            yield states
+
     def _lstm(self, projected: Node, h: Node, c: Node) -> list[Node]:
         op, columns = self._op, self._columns
         sums = op("sums", "add", projected, op("carried", "matmul", h, self.weights[0]))
@@ -93,11 +102,6 @@ def unroll_recurrent(graph: Graph) -> Graph:
 
 def _unroll(node: Node) -> Node:
     cell = Cell(node)
-    steps, batch, width = cell.projection.type.fixed_shape
-    rows = cell.label("rows", make("reshape", cell.projection, shape=(steps * batch, width)))
-    states, outputs = cell.initial, []
-    for step in range(steps):
-        states = cell.step(cell.label("step", window(rows, 0, step * batch, batch)), states)
-        outputs.append(states[0])
-    joined = cell.label("outputs", make("concat", *outputs, *states[1:], axis=0))
+    history = list(cell.run())
+    joined = cell.label("outputs", make("concat", *(states[0] for states in history), *history[-1][1:], axis=0))
     return make("reshape", joined, shape=node.shape).named(node.name, node.source)

@@ -13,7 +13,7 @@ from compiler.stackvm import timing
 from compiler.stackvm.lowering import Lowering
 from compiler.stackvm.nodes import argument, kernel
 
-_VIEWS = ("reshape", "require", "shape_of")
+_VIEWS = ("reshape", "require", "shape_of", "split")
 _COPIES = ("concat", "gather", "slice", "tile")
 _LOOPS = {
     **dict.fromkeys(("binary", "reduce", "where"), timing.VECTOR),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from compiler.errors import CompileError
-from compiler.ir.dims import Dim, Expr, Variable, lowest
+from compiler.ir.dims import Dim, Expr, Variable, innermost_first, lowest
 from compiler.ir.graph import Node
 from compiler.ir.types import I64, TensorType
 from compiler.ops import dims, make
@@ -35,29 +35,26 @@ class Dimensions:
         """The value of a `dims` node."""
         parts = []
         for is_open, run in groupby(node["values"], lambda dim: isinstance(dim, Expr)):
-            parts += [self.value(dim) for dim in run] if is_open else [dims(list(run))]
+            values = list(run)
+            parts += map(self.value, values) if is_open else [dims(values)]
         joined = parts[0]
         if len(parts) > 1:
             joined = kernel("concat", TensorType(I64, (len(node["values"]),)), pack(parts), immediates=(0,))
         return make("cast", make("reshape", joined, shape=node.shape), dtype=node.dtype)
 
     def value(self, dim: Dim) -> Node:
-        """Operands come first, so of several equal expressions the innermost is the one computed."""
         if not isinstance(dim, Expr):
             return dims([dim])
-        pending = [dim]
-        while pending:
-            expr = pending[-1]
-            if expr in self._values:
-                pending.pop()
-            elif missing := [d for d in expr.operands if isinstance(d, Expr) and d not in self._values]:
-                pending += missing
-            else:
-                self._values[expr] = self._compute(expr)
+        for expr in innermost_first(dim, self._values):
+            self._values[expr] = self._compute(expr)
         return self._values[dim]
 
     def _compute(self, expr: Expr) -> Node:
         if expr.operator == "variable":
+            # A bucket's variable has the model's name, but a narrower range.
+            for variable, home in self.homes.items():
+                if variable.name == expr.variables[0].name:
+                    return measure(*home)
             raise CompileError(f'The dimension "{expr}" is not the length of any input. Name it in input_shapes.')
         left, right = map(self.value, expr.operands)
         if expr.operator == "//" and (lift := -lowest(expr)) > 0:

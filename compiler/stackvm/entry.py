@@ -17,17 +17,16 @@ from compiler.stackvm.nodes import INDEX, argument, compare, kernel, pack
 
 
 def generate(variants: Sequence[Variant]) -> Module:
-    """The variants have the same inputs and outputs. The first whose sizes hold is run, or else the last."""
-    first = variants[0].graph
-    dimensions = Dimensions(first.inputs)
+    """The first variant whose sizes hold is run, or else the last, which gives the signature and the ranges."""
+    widest = variants[-1].graph
+    dimensions = Dimensions(widest.inputs)
     lower, assembler = Lowering(dimensions.tensor), Assembler()
-    arguments = [argument(index, x.type) for index, x in enumerate(first.inputs)]
     for variant in variants:
-        lower.done.update(zip(variant.graph.inputs, arguments, strict=True))
+        lower.done.update((x, argument(index, x.type)) for index, x in enumerate(variant.graph.inputs))
 
-    code = [assembler.keep([lower(check) for check in _checks(first, dimensions)])]
+    code = [assembler.keep([lower(check) for check in _checks(widest, dimensions)])]
     for variant in variants:
-        limits = [(v, variant.sizes.get(v.name, v.high)) for v in first.variables if variant is not variants[-1]]
+        limits = [(v, variant.sizes.get(v.name, v.high)) for v in widest.variables if variant is not variants[-1]]
         fits = [lower(compare("lower_or_equal", dimensions.value(symbol(v)), n)) for v, n in limits if n < v.high]
         conditions = [assembler.compute(condition) for condition in fits]
         outputs = [lower(_own_memory(y, lower(y))) for y in variant.graph.outputs]
@@ -36,7 +35,7 @@ def generate(variants: Sequence[Variant]) -> Module:
             body = skip_unless(condition, body)
         code.append(body)
 
-    parameters, results = (tuple(Tensor.of(x.type) for x in side) for side in (first.inputs, first.outputs))
+    parameters, results = (tuple(Tensor.of(x.type) for x in side) for side in (widest.inputs, widest.outputs))
     sections = {".rdata": bytes(assembler.pool.data), ".custom_calls": bytes(4)}
     return Module("stackvm", (Function(parameters, results, b"".join(code)),), sections)
 
@@ -69,9 +68,7 @@ def _checks(graph: Graph, dimensions: Dimensions) -> Iterator[Node]:
 
 def _own_memory(output: Node, lowered: Node) -> Node:
     """A later run writes into the first run's outputs, so none may be an input or a constant, nor a view of one."""
-    while lowered.op == "if" or (lowered.op == "kernel" and lowered["name"] in ("reshape", "slice")):
-        if lowered.op == "kernel" and lowered["name"] == "slice" and _always_copies(lowered):
-            return output
+    while _may_be_view(lowered):
         lowered = lowered.inputs[2 if lowered.op == "if" else 0]
     if lowered.op not in ("argument", "const") or not output.type.size:
         return output
@@ -80,6 +77,9 @@ def _own_memory(output: Node, lowered: Node) -> Node:
     return make("reshape", kernel("concat", source.type, pack([source]), immediates=(0,)), shape=output.shape)
 
 
-def _always_copies(cut: Node) -> bool:
-    """The kernel hands back its input when nothing is cut off."""
-    return cut.type.is_static and cut.inputs[0].type.is_static
+def _may_be_view(node: Node) -> bool:
+    if node.op != "kernel":
+        return node.op in ("if", "field")
+    # `slice` hands back its input when nothing is cut off.
+    may_keep_all = node["name"] == "slice" and not (node.type.is_static and node.inputs[0].type.is_static)
+    return may_keep_all or node["name"] in ("reshape", "split")

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from compiler.ir.dims import Dim, highest, product
+from compiler.ir.dims import highest, product
 from compiler.ir.graph import Node
 from compiler.ir.types import I32, I64, TensorType
 from compiler.ops import dims, make
-from compiler.passes.selection import counting
+from compiler.passes.selection import counting, from_start
 from compiler.stackvm.kernels.layout import has_short_rows
 from compiler.stackvm.nodes import Rule, kernel
 
@@ -20,18 +20,9 @@ def _gather(node: Node) -> Node:
     return kernel("gather", node.type, x, indices, immediates=(axis,))
 
 
-def _from_start(indices: Node, lengths: list[Dim]) -> Node:
-    """int64 indices, none negative. `lengths` broadcasts along their last axis."""
-    indices = make("cast", indices, dtype=I64)
-    if indices.is_const and (indices.array >= 0).all():
-        return indices
-    negative = make("max", make("min", indices, 0), -1)
-    return make("sub", indices, make("mul", negative, dims(lengths)))
-
-
 def _gather_elements(node: Node) -> Node:
     (x, indices), axis = node.inputs, node["axis"]
-    return take_along(x, _from_start(indices, [x.shape[axis]]), axis)
+    return take_along(x, from_start(indices, x.shape[axis]), axis)
 
 
 def take_along(x: Node, indices: Node, axis: int) -> Node:
@@ -50,7 +41,7 @@ def _rows(x: Node, indices: Node, batch_dims: int) -> tuple[Node, Node]:
     strides = dims([[product(lengths[axis + 1 :])] for axis in range(depth)]) if depth else None
     listed = make("reshape", indices, shape=(count, depth))
     rows = (
-        make("matmul", _from_start(listed, lengths), strides)
+        make("matmul", from_start(listed, lengths), strides)
         if strides
         else make("reduce", listed, kind="sum", axes=(1,))
     )

@@ -14,9 +14,10 @@ from compiler.ir.types import TensorType
 from compiler.ops import const, make
 from compiler.ops.layout import Shape, with_axis
 from compiler.ops.registry import require
+from compiler.passes.blocks import batch_to_space, space_to_batch
 from compiler.passes.selection import counting, padding_sources, window
 from compiler.stackvm import timing
-from compiler.stackvm.nodes import Rule, deferred, kernel, pack, unless_zero
+from compiler.stackvm.nodes import NO_TENSOR, Rule, deferred, field, kernel, pack, unless_zero
 
 MAX_RANK = 4
 """Of the block-copying kernels."""
@@ -92,6 +93,10 @@ def _block(x: Node, starts: Sequence[Dim], sizes: Sequence[Dim]) -> Node:
     if not cut:
         return x
     last, inner = cut[-1], product(x.shape[cut[-1] + 1 :])
+    if cut == [last] and starts[last] == 0 and product(x.shape[:last]) == 1:
+        # `split` gives views of leading parts. Only the first has no offset, which not every reader honours.
+        parts = kernel("split", NO_TENSOR, x, last, [sizes[last], x.shape[last] - sizes[last]])
+        return field(parts, 0, TensorType(x.dtype, tuple(sizes)))
     if x.rank > MAX_RANK:
         for axis in cut:
             part = window(around(x, axis), 1, starts[axis], sizes[axis])
@@ -152,21 +157,6 @@ def _expand(node: Node) -> Node:
     return x if x.type == node.type else kernel("tile", node.type, x, repeats)
 
 
-def _space_to_batch(node: Node) -> Node:
-    x = make("pad", node.inputs[0], pads=((0, 0), (0, 0), *node["pads"]))
-    (rows, columns), (h, w) = node["block"], node.shape[2:]
-    blocks = make("reshape", x, shape=(*x.shape[:2], h, rows, w, columns))
-    return make("reshape", make("transpose", blocks, perm=(3, 5, 0, 1, 2, 4)), shape=node.shape)
-
-
-def _batch_to_space(node: Node) -> Node:
-    (x,), (rows, columns), (n, c) = node.inputs, node["block"], node.shape[:2]
-    blocks = make("transpose", make("reshape", x, shape=(rows, columns, n, *x.shape[1:])), perm=(2, 3, 4, 0, 5, 1))
-    image = make("reshape", blocks, shape=(n, c, x.shape[2] * rows, x.shape[3] * columns))
-    starts = (0, 0, *(before for before, _ in node["crops"]))
-    return make("slice", image, starts=starts, sizes=node.shape, steps=(1, 1, 1, 1))
-
-
 RULES: dict[str, Rule] = {
     "iota": _iota,
     "reshape": lambda node: kernel("reshape", node.type, node.inputs[0], node.shape),
@@ -175,6 +165,6 @@ RULES: dict[str, Rule] = {
     "concat": _concat,
     "pad": _pad,
     "expand": _expand,
-    "space_to_batch": _space_to_batch,
-    "batch_to_space": _batch_to_space,
+    "space_to_batch": space_to_batch,
+    "batch_to_space": batch_to_space,
 }

@@ -1,0 +1,56 @@
+"""Which sizes to compile for, and a graph's ranges cut down to one of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from compiler.ir.dims import Dim, Expr, Sizes, Variable, combine, innermost_first, symbol
+from compiler.ir.graph import Graph, Node
+from compiler.ir.types import TensorType
+from compiler.ops import dims, make, rebuild
+
+FEW_BUCKETS, MANY_BUCKETS = 4, 6
+WIDE_RANGE = 4
+"""From this ratio of the longest length to the shortest, a range gets MANY_BUCKETS."""
+
+
+def bucket_sizes(variables: Sequence[Variable], count: int | None) -> list[dict[str, int]]:
+    """Evenly spaced, which pads least when all lengths are equally likely. Bucket i has each variable's i-th size."""
+    count = count or (MANY_BUCKETS if any(v.high >= WIDE_RANGE * v.low for v in variables) else FEW_BUCKETS)
+    count = min(count, max(len(v.lengths) for v in variables))
+    return [
+        {v.name: v.lengths[-1 - len(v.lengths) * above // count] for v in variables} for above in reversed(range(count))
+    ]
+
+
+def narrowed(graph: Graph, sizes: Sizes) -> Graph:
+    """The same graph, for inputs in which no variable exceeds `sizes`."""
+    if all(sizes[v.name] == v.high for v in graph.variables):
+        return graph
+    known: dict[Expr, Dim] = {}
+
+    def narrow(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(narrow, value))
+        if not isinstance(value, Expr):
+            return value
+        for expr in innermost_first(value, known):
+            if expr.operator == "variable":
+                known[expr] = symbol(replace(expr.variables[0], high=sizes[expr.variables[0].name]))
+            else:
+                known[expr] = combine(expr.operator, *narrow(expr.operands))
+        return known[value]
+
+    def rewrite(node: Node, inputs: tuple[Node, ...]) -> Node:
+        if node.op == "input":
+            type = TensorType(node.dtype, narrow(node.shape))
+            return replace(node, attrs={**node.attrs, "type": type}, type=type)
+        attrs = {key: narrow(value) for key, value in node.attrs.items()}
+        if node.op == "dims":
+            values = dims(attrs["values"], node.dtype)
+            return make("reshape", values, shape=node.shape).named(node.name, node.source)
+        return rebuild(node, inputs, **{key: value for key, value in attrs.items() if value != node[key]})
+
+    return graph.map(rewrite)
