@@ -63,7 +63,7 @@ class Finder:
                 if not found.is_file():
                     raise CompileError("it is not a regular file")
                 self._packed += size
-                files = [File(label, size, partial(found.open, "rb"))]
+                files = [File(label, size, partial(_open_file, found))]
                 if files[0].suffix == ".zip":
                     archive = self._stack.enter_context(zipfile.ZipFile(found))
                     files = [
@@ -114,6 +114,10 @@ class Finder:
 
 def _is_litter(name: str) -> bool:
     return (name.startswith(".") and name not in (".", "..")) or name.lower() in _LITTER
+
+
+def _open_file(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _unpacking(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import struct
 import warnings
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from compiler.passes import preprocess
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
 """Named, because Pillow would hand some others to outside programs."""
 MAX_PIXELS = 64_000_000
+MAX_PHOTO_BYTES = 256 << 20
 _MODES: dict[object, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -108,12 +110,12 @@ class PhotoReader:
 @contextmanager
 def open_photo(file: File) -> Iterator[Image.Image]:
     too_large = f"it has over {MAX_PIXELS // 10**6} million pixels. Scale it down"
+    if file.size > MAX_PHOTO_BYTES:
+        raise CompileError(f"it is over the limit of {MAX_PHOTO_BYTES >> 20} MiB for a photo. Scale it down")
+    with file.open() as stream:  # from a real file, Pillow would allocate whatever length a damaged header states
+        data = io.BytesIO(stream.read(file.size))
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            file.open() as stream,
-            Image.open(stream, formats=FORMATS) as photo,
-        ):
+        with warnings.catch_warnings(action="ignore"), Image.open(data, formats=FORMATS) as photo:
             if photo.width * photo.height > MAX_PIXELS:
                 raise CompileError(too_large)
             yield photo

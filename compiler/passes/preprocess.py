@@ -157,7 +157,7 @@ def _feed(x: Node, grid: Grid | None, settings: Preprocessing, layout: str, warn
     from_model = TO_NCHW[image_layout(x.shape, layout)] if x.rank == 4 else tuple(range(x.rank))
     wanted = tuple(x.shape[axis] for axis in from_model)
     from_fed = axis_order(settings.input_layout, x.rank) if settings.input_layout else from_model
-    shape = tuple(settings.input_shape) or tuple(wanted[axis] for axis in inverse(from_fed))
+    shape: tuple[Dim, ...] = tuple(settings.input_shape or [wanted[axis] for axis in inverse(from_fed)])
     _check_shape(x, shape, from_fed, wanted)
 
     y = fed = make("input", name=x.name, type=TensorType(np.dtype(settings.input_type), shape)).named(x.name)

@@ -104,6 +104,18 @@ def _gelu(op: Operation) -> Node:
     return make("mul", x, make("sigmoid", inner))
 
 
+@builds("ATAN2")
+def _atan2(op: Operation) -> Node:
+    """From the arcsine of the shorter side, which is the well-conditioned one."""
+    y, x = op.real(0), op.real(1)
+    rise, run = make("abs", y), make("abs", x)
+    slope = make("div", make("min", rise, run), make("max", make("max", rise, run), 1e-37))
+    angle = make("asin", make("mul", slope, make("rsqrt", make("add", _square(slope), 1.0))))
+    angle = make("where", make("less", run, rise), make("sub", math.pi / 2, angle), angle)
+    angle = make("where", make("less", x, 0.0), make("sub", math.pi, angle), angle)
+    return make("where", make("less", y, 0.0), make("neg", angle), angle)
+
+
 @builds("SELECT")
 def _select(op: Operation) -> Node:
     condition = op[0]

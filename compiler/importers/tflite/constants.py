@@ -74,8 +74,10 @@ def _densify(values: np.ndarray, shape: tuple[int, ...], sparsity: Sparsity) -> 
             require(len(places) * sizes[axis] <= len(dense), clause)
             places = (places[:, None] + np.arange(sizes[axis]) * steps[axis]).ravel()
         else:
-            counts, indices = np.diff(level.segments.astype(np.int64)), level.indices.astype(np.int64)
-            require(len(counts) == len(places) and (counts >= 0).all() and counts.sum() == len(indices), clause)
+            require(len(level.segments) == len(places) + 1, clause)
+            ends, indices = level.segments.astype(np.int64), level.indices.astype(np.int64)
+            counts = ends[1:] - ends[:-1]
+            require((counts >= 0).all() and counts.sum() == len(indices), clause)
             require(((indices >= 0) & (indices < sizes[axis])).all(), clause)
             places = np.repeat(places, counts) + indices * steps[axis]
     require(len(places) <= len(values), clause)

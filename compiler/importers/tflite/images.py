@@ -120,13 +120,13 @@ def _resize_bilinear(op: Operation) -> Node:
 def _resize_nearest(op: Operation) -> Node:
     x, sizes, coordinates = _nchw(op[0]), op.known(1, "size"), _coordinates(op)
     rounding = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
-    how = {"mode": "nearest", "coordinates": coordinates, "rounding": rounding}
-    y = make("resize", x, size=sizes, **how)
-    if is_static((x.shape[2:], y.shape[2:])) and y is not x:
-        pairs: list[Any] = list(zip(x.shape[2:], sizes, strict=True))
-        picks = [_nearest_in_float32(*pair, coordinates) for pair in pairs]
-        if any((pick != sampling(*pair, **how)[0]).any() for pick, pair in zip(picks, pairs, strict=True)):
-            y = make("gather", make("gather", x, picks[0], axis=2), picks[1], axis=3)
+    y = make("resize", x, size=sizes, mode="nearest", coordinates=coordinates, rounding=rounding)
+    if x.type.is_static and y.type.is_static:
+        pairs = list(zip(x.type.fixed_shape[2:], sizes, strict=True))
+        theirs = [_nearest_in_float32(before, after, coordinates) for before, after in pairs]
+        ours = [sampling(before, after, "nearest", coordinates, rounding)[0] for before, after in pairs]
+        if not all(map(np.array_equal, theirs, ours)):
+            y = make("gather", make("gather", x, theirs[0], axis=2), theirs[1], axis=3)
     return _nhwc(op.settle(y))
 
 

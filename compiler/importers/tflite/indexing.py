@@ -79,9 +79,10 @@ def _scatter_nd(op: Operation) -> Node:
     return make("reshape", _add_rows(op[1], rows, product(shape[:named])), shape=shape)
 
 
-@builds("UNSORTED_SEGMENT_SUM")
+@builds("SEGMENT_SUM", "UNSORTED_SEGMENT_SUM")
 def _segment_sum(op: Operation) -> Node:
-    count = op.known(2, "number of segments")[0]
+    what = "number of segments"
+    count = max(op.fixed(1, what)) + 1 if op.name == "SEGMENT_SUM" else op.known(2, what)[0]
     return make("reshape", _add_rows(op[0], _indices(op[1]), count), shape=(count, *op[0].shape[op[1].rank :]))
 
 

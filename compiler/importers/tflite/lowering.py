@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 
 from compiler.importers.source import Unsupported
-from compiler.importers.tflite.constants import WEIGHT_TYPES, decode
+from compiler.importers.tflite.constants import decode
 from compiler.importers.tflite.model import Operator, Subgraph, Tensor
 from compiler.importers.tflite.operation import BUILDERS, Operation
 from compiler.importers.tflite.refusals import refusal
 from compiler.importers.tflite.schema import DTYPES
+from compiler.importers.tflite.spectra import COMPLEX, MOVERS, move_parts
 from compiler.ir.graph import Node
 from compiler.ir.types import F32
 from compiler.ops import InvalidNode, const, make
@@ -19,9 +20,9 @@ from compiler.ops.registry import require
 MAX_NESTING = 16
 MAX_INLINED = 50_000
 """Operators that loops, branches, composites and recurrent layers may unroll to."""
-FREE_ELEMENTS = 1 << 24
+FREE_ELEMENTS = 1 << 25
 ELEMENTS_PER_BYTE = 16
-"""Sparse and shared buffers let constants outgrow the file, but only this far."""
+"""Sparse tensors, shared buffers and folding let constants outgrow the file, but only this far."""
 
 
 class Lowering:
@@ -40,23 +41,32 @@ class Lowering:
                 return None
             if tensor.is_variable:  # a recurrent layer's state, whose builder starts it at zero
                 return const(0.0)
-            self._elements_left -= math.prod(max(size, 1) for size in tensor.shape)
-            require(self._elements_left >= 0, f"its shape, {list(tensor.shape)}, is far larger than the file can hold")
+            self.reserve(tensor.shape)
             self._constants[tensor] = const(decode(tensor)).named(tensor.name)
         return self._constants[tensor]
 
+    def reserve(self, shape: Sequence[int]) -> None:
+        """Called before a constant is allocated."""
+        count = math.prod(max(size, 1) for size in shape)
+        require(count <= self._elements_left, f"a constant of shape {list(shape)} is far larger than the file can hold")
+        self._elements_left -= count
+
     def build(self, operator: Operator, operands: Sequence[Node | None]) -> list[Node]:
         op = Operation(operator, operands, self)
-        built = BUILDERS[operator.name](op)
+        moves_complex = operator.name in MOVERS and operator.outputs[0].type == COMPLEX
+        built = move_parts(op) if moves_complex else BUILDERS[operator.name](op)
         results = [built] if isinstance(built, Node) else list(built)
         require(len(results) == len(operator.outputs), f"it has {len(operator.outputs)} outputs, not {len(results)}")
+        for y in results:
+            if y.is_const and y not in operands:
+                self.reserve(y.type.fixed_shape)
         if op.settled:
             return results
         return [self.settle(y, tensor, operator) for y, tensor in zip(results, operator.outputs, strict=True)]
 
     def settle(self, y: Node, tensor: Tensor, operator: Operator) -> Node:
         """`y` as the value of `tensor`."""
-        stated = DTYPES[tensor.type] if tensor.type not in WEIGHT_TYPES else F32
+        stated = DTYPES.get(tensor.type, F32)
         if y.is_const and y.dtype == F32 and len(tensor.scales) and not tensor.grid:
             return y  # per-channel weights on their way through DENSIFY
         if grid := tensor.grid:
@@ -92,7 +102,7 @@ class Lowering:
             for operator in subgraph.operators:
                 if reason := refusal(operator):
                     raise Unsupported(f"its body holds {operator.name}: {reason}")
-                operands = [x and value(x) for x in operator.inputs]
+                operands = [value(x) if x else None for x in operator.inputs]
                 values.update(zip(operator.outputs, self.build(operator, operands), strict=True))
         finally:
             self._depth -= 1
@@ -110,6 +120,8 @@ def enter(tensor: Tensor, stored: Node) -> Node:
 
 def leave(tensor: Tensor, value: Node) -> Node:
     """From a tensor's value to its stored form."""
+    if tensor.type == COMPLEX:
+        raise Unsupported("it is complex, which no kmodel returns")
     if grid := tensor.grid:
         return make("quantize", value, **grid)
     return make("cast", value, dtype=DTYPES[tensor.type]) if tensor.type == "FLOAT16" else value

@@ -147,7 +147,7 @@ def _tensor(table: Table, buffers: Sequence[np.ndarray]) -> Tensor:
         signature=table.numbers(7) or shape,
         data=_pick(buffers, table.number(2, "I"), "buffer"),
         is_variable=table.number(5, "?"),
-        sparsity=sparse and Sparsity(sparse.numbers(0), sparse.numbers(1), [*map(_sparse_axis, sparse.tables(2))]),
+        sparsity=_sparsity(sparse) if sparse else None,
     )
     if max(len(shape), len(tensor.signature)) > MAX_AXES:
         raise damaged(f'the tensor "{tensor.name}" has over {MAX_AXES} axes')
@@ -169,6 +169,10 @@ def _read_quantisation(tensor: Tensor, table: Table) -> None:
             limits = np.iinfo(grid["dtype"])
             if not (0 < grid["scale"] < np.inf and limits.min <= grid["zero"] <= limits.max):
                 raise damaged(f'the tensor "{tensor.name}" has scale {grid["scale"]} and zero point {grid["zero"]}')
+
+
+def _sparsity(table: Table) -> Sparsity:
+    return Sparsity(table.numbers(0), table.numbers(1), [_sparse_axis(level) for level in table.tables(2)])
 
 
 def _sparse_axis(table: Table) -> SparseAxis:

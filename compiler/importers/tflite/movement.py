@@ -211,7 +211,8 @@ def _range(op: Operation) -> Node:
             raise Unsupported("its length depends on the data")
         first, limit, delta = (np.float32(x.array.item()) for x in op.every)
         require(delta, "its step is 0")
-        count: Dim = math.ceil((limit - first) / delta)
+        with np.errstate(all="ignore"):
+            count: Dim = math.ceil((limit - first) / delta)
     else:
         (start,), (stop,), (step,) = op.known(0, "start"), op.known(1, "limit"), op.fixed(2, "step")
         count = -((start - stop) // step)

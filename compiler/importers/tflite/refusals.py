@@ -8,6 +8,7 @@ from compiler.importers.tflite.constants import WEIGHT_TYPES
 from compiler.importers.tflite.model import Operator
 from compiler.importers.tflite.operation import BUILDERS
 from compiler.importers.tflite.schema import DTYPES
+from compiler.importers.tflite.spectra import COMPLEX, MOVERS, READERS
 
 _CUSTOM = {
     "edgetpu-custom-op": "it holds code for the Edge TPU. Give the model as it was before edgetpu_compiler",
@@ -29,10 +30,11 @@ def refusal(operator: Operator) -> str:
     if operator.is_custom or operator.name not in BUILDERS:
         reasons = _CUSTOM if operator.is_custom else _BUILTIN
         return next(reason for pattern, reason in reasons.items() if re.fullmatch(pattern, operator.name, re.DOTALL))
+    types = [*DTYPES, *WEIGHT_TYPES, *[COMPLEX] * (operator.name in ("RFFT2D", *READERS, *MOVERS))]
     for tensor in filter(None, (*operator.inputs, *operator.outputs)):
         if tensor.oddity:
             return f'"{tensor.name}" {tensor.oddity}'
-        if tensor.type not in DTYPES and tensor.type not in WEIGHT_TYPES:
+        if tensor.type not in types:
             return f'"{tensor.name}" has type {tensor.type}, which no kmodel holds'
         if tensor.is_variable and not re.search("LSTM|RNN", operator.name):
             return f'"{tensor.name}" keeps state between runs. Make the state an input and an output'

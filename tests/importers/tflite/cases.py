@@ -85,6 +85,8 @@ for op in "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD":
     case(op, whole(3, 4), fed([-4, 3, -2, 5]), out="int32")
 case("POW", positive(2, 5), real(5))
 case("POW", real(2, 5), 3.0)
+case("ATAN2", real(8, 6), real(8, 6))
+case("ATAN2", fed([0.0, 0.0, 0.0, 2.0, -2.0]), fed([0.0, 1.0, -1.0, 0.0, 0.0]))
 case("ADD_N", real(2, 3), real(2, 3), real(2, 3))
 for op in "EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL":
     case(op, whole(5, 4, low=0, high=3), whole(4, low=0, high=3), out="bool")
@@ -182,6 +184,7 @@ for axis in -1, 0, 1:
     case("ONE_HOT", fed([[0, 3, -1], [4, 2, 1]]), 4, 2.5, -1.0, axis=axis)
 case("SCATTER_ND", fed([[0, 1], [2, 3], [0, 1]]), real(3, 2), [3, 4, 2])
 case("SCATTER_ND", fed([[1], [3], [1]]), whole(3), [5], out="int32")
+case("SEGMENT_SUM", real(5, 3), [0, 0, 1, 1, 2])
 case("UNSORTED_SEGMENT_SUM", real(5, 3), fed([2, 0, -1, 2, 3]), 4)
 for start in [1, 1], [9, -2]:
     case("DYNAMIC_UPDATE_SLICE", real(4, 5), real(2, 3), fed(start))
@@ -193,6 +196,13 @@ case("MATRIX_SET_DIAG", real(3, 4), real(3))
 net = Net()
 net.add("GATHER_ND", real(2, 3), net.add("WHERE", [[True, False, True], [False, True, False]], out="int64"))
 keep("WHERE", net)
+
+# Spectra
+for op, shape, lengths in ("COMPLEX_ABS", (3, 1, 25), [1, 32]), ("REAL", (2, 3, 9), [4, 8]), ("IMAG", (5, 6), [4, 8]):
+    net = Net()
+    spectrum = net.add("RFFT2D", real(*shape), lengths, out="complex64")
+    net.add(op, net.add("RESHAPE", spectrum, [-1, lengths[1] // 2 + 1], out="complex64"))
+    keep("RFFT2D", net)
 
 # Reductions
 for op in "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD":

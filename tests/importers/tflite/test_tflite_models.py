@@ -13,8 +13,10 @@ from compiler.importers import import_model, inspect_model
 from compiler.importers.tflite.schema import OPERATOR_NAMES, TYPE_NAMES
 from compiler.ops import evaluate
 from compiler.options import CompileOptions
+from compiler.simulator import simulate_many
 from tests.importers.tflite import cases
 from tests.importers.tflite.cases import bias_for, grid, normal, quantised, real, steps, weights
+from tests.oracle import assert_close, cpu_kmodel
 from tests.tflite_models import Net, Tensor, constant, fed, litert, one_op, pack, state
 
 LENGTHS = range(4, 14)
@@ -86,14 +88,26 @@ OPEN = {
 }
 
 
+def samples_for(graph):
+    return [[normal(1, length, *graph.inputs[0].shape[2:])] for length in LENGTHS]
+
+
 @pytest.mark.parametrize("title", OPEN)
 def test_an_open_dimension_is_right_at_every_length(title):
     model = OPEN[title].to_bytes()
     graph = load(model, **RANGED).graph
-    for length in LENGTHS:
-        x = normal(1, length, *graph.inputs[0].shape[2:])
-        for got, want in zip(evaluate(graph, [x]), litert(model, [x]), strict=True):
-            np.testing.assert_allclose(got, want, rtol=1e-4, atol=2e-5, strict=True)
+    for sample in samples_for(graph):
+        assert_close(evaluate(graph, sample), litert(model, sample), atol=2e-5)
+
+
+def test_an_open_dimension_is_right_at_every_length_on_the_simulator():
+    models = {title: net.to_bytes() for title, net in OPEN.items()}
+    graphs = [load(model, **RANGED).graph for model in models.values()]
+    jobs = [(cpu_kmodel(g), samples_for(g)) for g in graphs]
+    for (title, model), (_, samples), outcome in zip(models.items(), jobs, simulate_many(jobs, 20), strict=True):
+        assert isinstance(outcome, list), (title, outcome)
+        for sample, got in zip(samples, outcome, strict=True):
+            assert_close(got, litert(model, sample), atol=2e-5, label=title)
 
 
 @pytest.mark.parametrize("title", ["dilated", "upsampling"])
@@ -232,6 +246,8 @@ REFUSED = {
     "too few for its shape": one_op("ADD", real(9), Tensor(shape=(9,), data=normal(4))),
     "larger than the file can hold": one_op("ADD", real(1), Tensor(shape=(1 << 20, 1 << 20), data=normal(4))),
     "over the limit of 1024 MiB": one_op("FILL", [1 << 16, 1 << 16], 1.0),
+    r"shape \[16000, 16000\] is far larger": one_op("FILL", [16000, 16000], 1.0),
+    "it is complex": one_op("RFFT2D", real(2, 4), [2, 4], out="complex64"),
     "has scale -1": one_op("ABS", quantised(2, scale=-1.0), out=grid()),
 }
 

@@ -4,8 +4,20 @@ import pytest
 from compiler.importers import import_model, supported_ops
 from compiler.ops import evaluate
 from compiler.options import CompileOptions
+from compiler.simulator import simulate_many
 from tests.importers.tflite.cases import CASES
+from tests.oracle import cpu_kmodel
 from tests.tflite_models import litert
+
+
+def graph_of(net):
+    return import_model(net.to_bytes(), CompileOptions()).graph
+
+
+@pytest.fixture(scope="module")
+def simulated():
+    jobs = [(cpu_kmodel(graph_of(net)), [net.feeds]) for net in CASES.values()]
+    return dict(zip(CASES, simulate_many(jobs, seconds=20), strict=True))
 
 
 def assert_like_litert(results, net):
@@ -24,4 +36,10 @@ def test_every_op_in_the_table_has_a_case():
 @pytest.mark.parametrize("title", CASES)
 def test_an_op_means_what_litert_computes(title):
     net = CASES[title]
-    assert_like_litert(evaluate(import_model(net.to_bytes(), CompileOptions()).graph, net.feeds), net)
+    assert_like_litert(evaluate(graph_of(net), net.feeds), net)
+
+
+@pytest.mark.parametrize("title", CASES)
+def test_an_op_runs_on_the_simulator_as_on_litert(title, simulated):
+    assert isinstance(simulated[title], list), simulated[title]
+    assert_like_litert(simulated[title][0], CASES[title])
