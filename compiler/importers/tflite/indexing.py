@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from compiler.importers.source import Unsupported
-from compiler.importers.tflite.operation import BUILDERS, Operation, axis_of, builds, part, with_new_axis
+from compiler.importers.tflite.operation import BUILDERS, Operation, axis_of, builds, counting, part, with_new_axis
 from compiler.ir.dims import Dim, maximum, minimum, product
 from compiler.ir.graph import Node
 from compiler.ir.types import BOOL, F32, I32, I64
@@ -23,8 +23,7 @@ def _indices(x: Node) -> Node:
 
 def _count_along(size: Dim, axis: int, rank: int, dtype: np.dtype) -> Node:
     """0, 1, 2... along one axis of a shape that is 1 on the others."""
-    counts = make("cast", make("iota", size=size), dtype=dtype)
-    return make("reshape", counts, shape=[size if a == axis else 1 for a in range(rank)])
+    return make("reshape", counting(size, dtype), shape=[size if a == axis else 1 for a in range(rank)])
 
 
 @builds("GATHER")
@@ -126,7 +125,7 @@ def _diagonal(op: Operation) -> Node:
     else:
         diagonal, rest, (rows, columns) = op[1], op[0], op[0].shape[-2:]
     column = make("pad", diagonal, pads=[*[(0, 0)] * (diagonal.rank - 1), (0, rows - diagonal.shape[-1])])
-    return make("where", _hits(make("iota", size=rows), columns, 1), with_new_axis(column, column.rank), rest)
+    return make("where", _hits(counting(rows, I32), columns, 1), with_new_axis(column, column.rank), rest)
 
 
 @builds("WHERE")

@@ -11,11 +11,11 @@ import numpy as np
 from compiler.importers.source import Unsupported
 from compiler.importers.tflite.operation import (
     BUILDERS,
-    MAX_LIST,
     Builder,
     Operation,
     axis_of,
     builds,
+    counting,
     flipped,
     part,
     with_new_axis,
@@ -105,7 +105,7 @@ def _slice(op: Operation) -> Node:
     if op[1].op not in ("const", "dims") and -1 not in sizes:  # a window of known size at a place that the data picks
         for axis, size in enumerate(sizes):
             if size != x.shape[axis]:
-                offsets = make("cast", make("iota", size=size), dtype=op[1].dtype)
+                offsets = counting(size, op[1].dtype)
                 x = make("gather", x, make("add", offsets, part(op[1], 0, axis, 1)), axis=axis)
         return x
     starts = op.known(1, "start")
@@ -216,6 +216,5 @@ def _range(op: Operation) -> Node:
     else:
         (start,), (stop,), (step,) = op.known(0, "start"), op.known(1, "limit"), op.fixed(2, "step")
         count = -((start - stop) // step)
-    require(lowest(count) >= 0 and highest(count) <= MAX_LIST << 8, f"it would have {count} values")
     start_node, step_node = (make("reshape", op[index], shape=()) for index in (0, 2))
-    return make("add", make("mul", make("cast", make("iota", size=count), dtype=op[0].dtype), step_node), start_node)
+    return make("add", make("mul", counting(count, op[0].dtype), step_node), start_node)

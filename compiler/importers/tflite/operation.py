@@ -13,7 +13,7 @@ from compiler.importers.source import Unsupported
 from compiler.importers.tflite.constants import dequantise
 from compiler.importers.tflite.model import Operator
 from compiler.importers.tflite.schema import DTYPES
-from compiler.ir.dims import Dim, is_static
+from compiler.ir.dims import Dim, highest, is_static, lowest
 from compiler.ir.graph import Node
 from compiler.ir.types import F32
 from compiler.ops import const, make, symbolic_value
@@ -34,6 +34,7 @@ CLAMPS: Mapping[int, tuple[float, float]] = {
 """By ActivationFunctionType: none, RELU, RELU_N1_TO_1, RELU6."""
 TANH = 4
 MAX_LIST = 1 << 16
+MAX_COUNT = 1 << 22
 
 
 def builds(*names: str) -> Callable[[Builder], Builder]:
@@ -144,6 +145,12 @@ def axis_of(axis: int, rank: int) -> int:
 
 def filled(shape: Sequence[Dim], value: float, dtype: np.dtype) -> Node:
     return make("expand", const(value, dtype), shape=shape)
+
+
+def counting(size: Dim, dtype: np.dtype) -> Node:
+    """0, 1, 2... The table is made at once, so its size is limited."""
+    require(lowest(size) >= 0 and highest(size) <= MAX_COUNT, f"it counts to {size}; the limit is {MAX_COUNT:,}")
+    return make("cast", make("iota", size=size), dtype=dtype)
 
 
 def clamped(x: Node, low: float, high: float) -> Node:

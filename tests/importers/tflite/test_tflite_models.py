@@ -248,6 +248,7 @@ REFUSED = {
     "over the limit of 1024 MiB": one_op("FILL", [1 << 16, 1 << 16], 1.0),
     r"shape \[16000, 16000\] is far larger": one_op("FILL", [16000, 16000], 1.0),
     "it is complex": one_op("RFFT2D", real(2, 4), [2, 4], out="complex64"),
+    "counts to 100000000": one_op("RANGE", 0, 10**8, 1, out="int32"),
     "has scale -1": one_op("ABS", quantised(2, scale=-1.0), out=grid()),
 }
 
