@@ -9,6 +9,7 @@ import numpy as np
 from compiler.ir.dims import product
 from compiler.ir.graph import Node
 from compiler.ir.types import BOOL, F32, I64, TensorType
+from compiler.kmodel.records import TYPE_NAMES
 from compiler.ops import const, dims, make
 from compiler.ops.layout import with_axis
 from compiler.passes.selection import along, counting, window
@@ -54,7 +55,9 @@ def _arg_reduce(node: Node) -> Node:
     if x.dtype == F32:
         x = make(kind, float(np.finfo(F32).min if kind == "max" else np.finfo(F32).max), x)
     x = make("cast", x, dtype=I64) if x.dtype == BOOL else x
-    return kernel("reduce_arg", node.type, x, axis, const(True), const(False), immediates=(kind, "int64"))
+    return kernel(
+        "reduce_arg", node.type, x, axis, const(True), const(False), immediates=(kind, TYPE_NAMES.index("int64"))
+    )
 
 
 def _top_k(node: Node) -> Node:
