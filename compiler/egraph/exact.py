@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from compiler.egraph.extract import Cost, CycleError, Extraction, needed
+from compiler.egraph.extract import Cost, CycleError, Extraction, Work, by_work, needed
 from compiler.egraph.graph import EGraph, ENode
 
 MAX_BRANCHES = 200
@@ -24,9 +24,7 @@ class _Row:
     minus: Sequence[ENode] = ()
 
 
-def extract_exact(
-    egraph: EGraph, roots: Sequence[int], cost: Cost, work: Callable[[ENode], Iterable[Hashable]] = lambda _: ()
-) -> Extraction | None:
+def extract_exact(egraph: EGraph, roots: Sequence[int], cost: Cost, work: Work = lambda _: ()) -> Extraction | None:
     """The cheapest acyclic graph for `roots` in which no two nodes do the same piece of `work`.
 
     At the limit on branches it is the best one found. None if none was.
@@ -41,11 +39,7 @@ def extract_exact(
             # Leaving out the child's nodes that read this class rules out every cycle of two.
             makers = [node for node in options[child] if e_class not in node.children]
             rows.append(_Row(0, 1, makers, [node for node in nodes if child in node.children]))
-    doers: dict[Hashable, list[ENode]] = {}
-    for node in costs:
-        for piece in work(node):
-            doers.setdefault(piece, []).append(node)
-    rows += [_Row(0, 1, nodes) for nodes in doers.values() if len(nodes) > 1]
+    rows += [_Row(0, 1, nodes) for nodes in by_work(costs, work).values() if len(nodes) > 1]
 
     for _ in range(MAX_CYCLE_CUTS):
         chosen = _solve(costs, rows)

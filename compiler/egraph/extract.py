@@ -6,15 +6,19 @@ import heapq
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from compiler.egraph.graph import EGraph, ENode
 
 Cost = Callable[[ENode], int]
 """Of a node alone, never negative. Integers stay exact where the cost of a tree grows exponentially."""
+Work = Callable[[ENode], Iterable[Hashable]]
+"""What a node computes that no other node of a graph may compute again."""
 
 MAX_SWEEPS = 4
+PATIENCE = 4
+"""After so many retries, work that is still doubled is left to its earliest form."""
 
 
 @dataclass(frozen=True)
@@ -50,16 +54,41 @@ def needed(
     return done
 
 
-def extract(egraph: EGraph, roots: Sequence[int], cost: Cost) -> Extraction:
-    """A cheap acyclic graph for `roots`; not always the cheapest."""
+def extract(egraph: EGraph, roots: Sequence[int], cost: Cost, work: Work = lambda _: ()) -> Extraction:
+    """A cheap acyclic graph for `roots`; not always the cheapest.
+
+    Where two chosen nodes do the same piece of `work`, the later form is struck out and the choice is made again.
+    So no work is done twice, provided that the earliest forms alone make up a graph.
+    """
     roots = [egraph.find(root) for root in roots]
     costs = {node: cost(node) for node in egraph}
-    search = _LocalSearch(egraph, costs, _cheapest_trees(egraph, costs), roots)
-    for _ in range(MAX_SWEEPS):
-        if not search.sweep():
+    choice = _cheapest_trees(egraph, costs)
+    for retry in itertools.count():
+        search = _LocalSearch(egraph, costs, choice, roots)
+        for _ in range(MAX_SWEEPS):
+            if not search.sweep():
+                break
+        nodes = needed(choice, roots)
+        doubled = {piece: doers for piece, doers in by_work(nodes.values(), work).items() if len(doers) > 1}
+        if not doubled:
             break
-    nodes = needed(search.choice, roots)
+        if retry >= PATIENCE:
+            doubled = {piece: doers for piece, doers in by_work(costs, work).items() if piece in doubled}
+        struck = {node for doers in doubled.values() for node in sorted(doers, key=lambda node: node.serial)[1:]}
+        fewer = {node: price for node, price in costs.items() if node not in struck}
+        choice = _cheapest_trees(egraph, fewer)
+        if any(root not in choice for root in roots):
+            break
+        costs = fewer
     return Extraction(nodes, sum(costs[node] for node in nodes.values()))
+
+
+def by_work(nodes: Iterable[ENode], work: Work) -> dict[Hashable, list[ENode]]:
+    doers: dict[Hashable, list[ENode]] = {}
+    for node in nodes:
+        for piece in work(node):
+            doers.setdefault(piece, []).append(node)
+    return doers
 
 
 def _cheapest_trees(egraph: EGraph, costs: Mapping[ENode, int]) -> dict[int, ENode]:
@@ -114,7 +143,7 @@ class _LocalSearch:
     def _attempt(self, nodes: list[ENode]) -> bool:
         change, replaced = 0, []
         for node in nodes:
-            if self._order_before(node):
+            if self._is_allowed(node) and self._order_before(node):
                 replaced.append(self.choice[node.e_class])
                 change += self._choose(node)
         if change < 0:
@@ -123,6 +152,9 @@ class _LocalSearch:
             self._order_before(node)
             self._choose(node)
         return False
+
+    def _is_allowed(self, node: ENode) -> bool:
+        return node in self.costs and all(child in self.place for child in node.children)
 
     def _order_before(self, node: ENode) -> bool:
         """Moves what `node` depends on ahead of its class. False if the class itself is among that."""

@@ -18,6 +18,8 @@ class ENode:
     """Whatever else tells two nodes apart. Hashable."""
     children: tuple[int, ...]
     e_class: int
+    serial: int
+    """How many nodes were made before it."""
     retired: bool = False
     """A simpler form stands for it in matching. It can still be extracted."""
     duplicate: bool = False
@@ -71,7 +73,7 @@ class EGraph(Generic[Fact]):
         if known := self._known.get((op, data, operands)):
             return known
         e_class = len(self._leaders)
-        node = self._known[op, data, operands] = ENode(op, data, operands, e_class)
+        node = self._known[op, data, operands] = ENode(op, data, operands, e_class, e_class)
         self._leaders.append(e_class)
         self.classes[e_class], self.parents[e_class] = [node], []
         for child in dict.fromkeys(operands):
@@ -130,6 +132,7 @@ class EGraph(Generic[Fact]):
         if twin is not node:
             node.duplicate = True
             twin.retired &= node.retired
+            twin.serial = min(twin.serial, node.serial)
             self._touched.append(twin)
             self.classes[node.e_class].remove(node)
             self.union(twin.e_class, node.e_class)

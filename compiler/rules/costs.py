@@ -12,10 +12,9 @@ from compiler.ir.dims import highest
 from compiler.ir.graph import Node
 from compiler.ops import OPS
 from compiler.rules.axes import VIEWS, keeps_order
-from compiler.rules.rule import FILTERS
+from compiler.rules.rule import FILTERS, HEAVY
 from compiler.rules.tensors import TensorEGraph
 
-HEAVY = (*FILTERS, "matmul")
 STEP = 4096
 """For starting any pass over data."""
 HEAVY_STEP = 1 << 32

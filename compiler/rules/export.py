@@ -23,7 +23,7 @@ def export(egraph: TensorEGraph, chosen: Mapping[int, ENode], source: Graph) -> 
     inputs = {x["name"]: x for x in source.inputs}
     taken = {x.name for x in source.inputs}
     built: dict[int, Node] = {}
-    markers: dict[Node, Range] = {}
+    markers = {x: marker for x in source.inputs if (marker := egraph.fact_of(x).marker)}
     for e_class, choice in chosen.items():
         fact, related = egraph.facts[e_class], versions[e_class]
         form: Node = choice.data

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from compiler.egraph import ENode, Extraction, Limits, extract, extract_exact, saturate, to_dot
+from compiler.egraph import ENode, Limits, extract, saturate, to_dot
 from compiler.ir.graph import Graph
 from compiler.ops.intervals import Range
 from compiler.rules import arithmetic, channels, fusion, layout, parts, quantisation, spellings, windows
-from compiler.rules.costs import HEAVY, cost
+from compiler.rules.costs import cost
 from compiler.rules.export import complete_ranges, export
 from compiler.rules.rule import Rule
 from compiler.rules.tensors import TensorEGraph
@@ -39,26 +39,18 @@ def optimise(
     dump: Callable[[str, str], None] | None = None,
     *,
     ranges: Mapping[str, Range] | None = None,
-    rules: Sequence[Rule] = RULES,
 ) -> Optimised:
     """An equal graph that is cheaper to run. `dump` gets `matches.txt`, `egraph.dot` and `cost.txt`."""
     egraph = TensorEGraph(graph, ranges or {})
     price = partial(cost, egraph)
-    source = {e_class: nodes[0] for e_class, nodes in egraph.classes.items()}
-    heavy, cost_before = _count_heavy(source.values()), sum(map(price, source.values())) if dump else 0
+    cost_before = sum(map(price, egraph)) if dump else 0
 
     quantised = any(node.op in ("quantize", "fake_quant") for node in graph.nodes)
-    rewrites = [egraph.rewrite(rule) for rule in rules if not (quantised and rule.float_only)]
+    rewrites = [egraph.rewrite(rule) for rule in RULES if not (quantised and rule.float_only)]
     size = len(egraph) + 100
     run = saturate(egraph, rewrites, Limits(nodes=GROWTH * size, rounds=2 * size, matches=4 * size))
 
-    chosen: Extraction | None = extract(egraph, egraph.roots, price)
-    if chosen and _count_heavy(chosen.nodes.values()) > heavy:
-        chosen = extract_exact(egraph, egraph.roots, price)
-    if chosen is None or _count_heavy(chosen.nodes.values()) > heavy:
-        plain = optimise(graph, dump, ranges=ranges, rules=[rule for rule in rules if rule not in fusion.RULES])
-        return Optimised(plain.graph, plain.fired, "extraction limit", plain.ranges)
-
+    chosen = extract(egraph, egraph.roots, price, egraph.work)
     if dump:
         dump("matches.txt", run.describe())
         dump("egraph.dot", to_dot(egraph, chosen, partial(_caption, egraph)))
@@ -66,10 +58,6 @@ def optimise(
         dump("cost.txt", "\n".join([*lines, f"{chosen.cost:>12} in all, from {cost_before}", ""]))
     result, markers = export(egraph, chosen.nodes, graph)
     return Optimised(result, run.fired, run.stop_reason, complete_ranges(result, markers) if ranges else {})
-
-
-def _count_heavy(nodes: Iterable[ENode]) -> int:
-    return sum(node.op in HEAVY for node in nodes)
 
 
 def _caption(egraph: TensorEGraph, node: ENode) -> str:

@@ -99,11 +99,13 @@ def _extract(problem: _Problem, surcharge: int) -> tuple[EGraph, Extraction]:
     def cost(form: ENode) -> int:
         return problem.run[form.data][form.op] if form.op in (CPU, KPU) else problem.transfer[form.data] + surcharge
 
+    def work(form: ENode) -> list[Node]:
+        return [form.data] if form.op in (CPU, KPU) else []
+
     roots = [values[y, CPU] for y in problem.graph.outputs if y in sides]
-    exact = None
-    if any(len(allowed) > 1 for allowed in sides.values()):
-        exact = extract_exact(egraph, roots, cost, lambda form: [form.data] if form.op in (CPU, KPU) else [])
-    return egraph, exact or extract(egraph, roots, cost)
+    undecided = any(len(allowed) > 1 for allowed in sides.values())
+    exact = extract_exact(egraph, roots, cost, work) if undecided else None
+    return egraph, exact or extract(egraph, roots, cost, work)
 
 
 def _sides_worth_trying(problem: _Problem, surcharge: int) -> dict[Node, tuple[str, ...]]:

@@ -24,6 +24,7 @@ READABLE = 8192
 QUANTISERS = ("quantize", "dequantize", "fake_quant")
 ACTIVATIONS = (*(op for op in UNARY if op not in QUANTISERS), "cast")
 FILTERS = ("conv", "conv_transpose")
+HEAVY = (*FILTERS, "matmul")
 
 
 @dataclass(frozen=True)

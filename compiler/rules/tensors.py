@@ -10,9 +10,9 @@ from compiler.egraph import Bindings, EGraph, ENode, Rewrite
 from compiler.ir.graph import Graph, Node, post_order
 from compiler.ops import OPS, InvalidNode
 from compiler.ops.intervals import Range
-from compiler.rules.axes import as_arrange
+from compiler.rules.axes import VIEWS, as_arrange
 from compiler.rules.facts import Fact, Label, TensorAnalysis
-from compiler.rules.rule import Rule
+from compiler.rules.rule import HEAVY, Rule
 
 STEP_FUNCTIONS = frozenset(
     ("floor", "ceil", "round", "sign", "cast", "floor_div", "mod", "floor_mod", "equal", "less", "less_equal")
@@ -33,8 +33,17 @@ class TensorEGraph(EGraph[Fact]):
                 label = Label(node.op in ("transpose", "reshape"), position, node.name, node.source)
                 self.learn(self._class_of[node], Fact(node.type, marker=ranges.get(node.name), label=label))
         self.roots = [self._class_of[y] for y in graph.outputs]
+        self._origins = {node: node for node in self if node.op in HEAVY}
+        """For every form of a convolution or matrix product, the source's."""
         self._mark_readers()
         self.rebuild()
+
+    def fact_of(self, node: Node) -> Fact:
+        """For a node of the source graph."""
+        return self.facts[self.find(self._class_of[node])]
+
+    def work(self, node: ENode) -> tuple[ENode, ...]:
+        return (self._origins[node],) if node in self._origins else ()
 
     def _mark_readers(self) -> None:
         outputs = set(self.roots)
@@ -76,12 +85,25 @@ class TensorEGraph(EGraph[Fact]):
         new = post_order([result], self._class_of)
         if not new:
             return self._class_of[result]
-        for node in new[:-1]:
-            self._add_node(node)
+        terms = [self._add_node(node) for node in new[:-1]]
         term = self._held_alike(matched, result) or self._add_node(result)
         self._class_of[result] = term if isinstance(term, int) else term.e_class
         self._pass_down(fact, result, new)
+        origin = next((self._origins[n] for n in (matched, *bound.values()) if n in self._origins), None)
+        for added in (*terms, term):
+            if origin and isinstance(added, ENode) and added.op in HEAVY:
+                self._origins.setdefault(added, origin)
+        if isinstance(term, ENode) and term.op in VIEWS:
+            self._equate_operands(term, matched.e_class)
         return term
+
+    def _equate_operands(self, view: ENode, e_class: int) -> None:
+        """Equal views have equal operands. Without this, x = relu(x) in one layout unrolls for ever in another."""
+        operand = self.find(view.children[0])
+        for other in self.classes[self.find(e_class)]:
+            if other.data is view.data and self.facts[self.find(other.children[0])].type == self.facts[operand].type:
+                self.union(operand, other.children[0])
+                return
 
     def _held_alike(self, matched: ENode, result: Node) -> ENode | None:
         """A node of the class that is `result`, but for constants that were folded in another order."""
