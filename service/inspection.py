@@ -30,7 +30,7 @@ class Inspector:
         """A `ModelSummary` as JSON."""
         if isinstance(model, LocalBlob):
             return await self._ask("inspect", lambda folder: os.link(model.path, folder / protocol.MODEL))
-        return await self._ask("inspect", lambda folder: self._store.copy(model.digest, folder / protocol.MODEL))
+        return await self._ask("inspect", lambda folder: self._store.fetch({protocol.MODEL: model.digest}, folder))
 
     async def supported_ops(self) -> dict[str, list[str]]:
         self._ops = self._ops or await self._ask("list_ops", lambda _: None)

@@ -62,7 +62,7 @@ def explain(error: Exception) -> Response:
         return _problem(507, DISK_FULL)
     if isinstance(error, exc.OperationalError | exc.TimeoutError):
         return _problem(503, "The server's database is not answering. Try again shortly.", {"Retry-After": "2"})
-    if isinstance(error, OSError):
+    if isinstance(error, OSError) or type(error).__module__.startswith(("botocore", "aiohttp")):
         return _problem(503, "The server's storage is not answering. Try again shortly.", {"Retry-After": "5"})
     return _problem(500, "A fault in kpuforge. The server's log has the details.")
 

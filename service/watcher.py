@@ -63,5 +63,5 @@ class Watcher:
 
     def _unfinished(self, job_ids: set[str]) -> dict[str, int]:
         with self._engine.connect() as db:
-            rows = db.execute(select(jobs.c["id", "revision", "status"]).where(jobs.c.id.in_(job_ids)))
+            rows = db.execute(select(jobs.c.id, jobs.c.revision, jobs.c.status).where(jobs.c.id.in_(job_ids)))
             return {row.id: row.revision for row in rows if row.status in UNFINISHED}

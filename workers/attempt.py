@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Engine, exists, select
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
@@ -89,8 +90,7 @@ class Attempt:
             scheme = {protocol.SCHEME: schemes[0].digest} if schemes else {}
             # A folder each, so that two files of one name can both keep it.
             data = {f"{i + 1}/{x.name}": x.digest for i, x in enumerate(attached(db, self.job.id, "calibration"))}
-        for path, digest in ({protocol.MODEL: model} | scheme | data).items():
-            self.store.copy(digest, folder / path)
+        self.store.fetch({protocol.MODEL: model} | scheme | data, folder)
         return Request(
             task="compile",
             folder=str(folder),
@@ -155,6 +155,7 @@ class Attempt:
             self._persist(lambda: self._finish(error, made))
 
     def _finish(self, error: JobError | None, made: dict[Role, list[LocalBlob]]) -> None:
+        ending: dict[str, Any]
         if error:
             ending = {"status": "failed", "error": error.model_dump()}
         else:

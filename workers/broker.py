@@ -24,15 +24,15 @@ TASK = "kpuforge.compile"
 class _AtomicChannel(filesystem.Channel):
     """Kombu's own lets a reader take a message that is half written, and claims one by a move across disks."""
 
-    def _put(self, queue: str, payload: Any, **_: Any) -> None:
+    def _put(self, queue: str, message: Any, **_: Any) -> None:
         partial = Path(self.data_folder_out, f"{time.time_ns()}-{uuid.uuid4().hex}.{queue}.partial")
         try:
-            partial.write_text(dumps(payload))
+            partial.write_text(dumps(message))
             partial.rename(partial.with_suffix(".msg"))
         finally:
             partial.unlink(missing_ok=True)
 
-    def _get(self, queue: str) -> Any:
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
         for message in sorted(Path(self.data_folder_in).glob(f"*.{queue}.msg")):
             try:
                 text = message.read_bytes()

@@ -8,7 +8,7 @@ MB = 1 << 20
 class Limits(BaseModel):
     max_upload_mb: int = Field(1024, gt=0, description="Size of one request.")
     max_files: int = Field(5000, gt=0, description="Calibration files in one job, those inside zips included.")
-    max_unzipped_mb: int = Field(4096, gt=0, description="Size of one job's calibration data once unzipped.")
+    max_unzipped_mb: int = Field(4096, gt=0, description="Size of one job's model and data once unzipped.")
     max_graph_nodes: int = Field(100_000, gt=0, description="Nodes in a model.")
     max_job_seconds: float = Field(1800, gt=0, description="Time of one compile.")
     max_job_memory_mb: int = Field(4096, gt=0, description="Resident memory of one compile or inspection.")

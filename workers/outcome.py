@@ -16,4 +16,4 @@ class JobError(BaseModel):
         "The rest are the server's fault."
     )
     message: str
-    fix: dict[str, Any] = Field({}, description="Option values that would cure it; null resets an option.")
+    fix: dict[str, Any] = Field(default={}, description="Option values that would cure it; null resets an option.")

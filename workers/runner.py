@@ -45,10 +45,11 @@ class Worker:
         cache.compiler_build()  # Read now: an upgrade may replace the source under a running worker.
         self._supervisor.warm_up()
         app = broker.celery_app(self._settings)
+        app.set_default()  # The pool's threads look the task up there.
 
         @app.task(name=broker.TASK, shared=False)
         def compile_waiting_jobs() -> None:
-            self._compile_waiting_jobs()
+            self._compile_waiting_jobs("broker")
 
         consumer = app.WorkController(
             hostname=self._name,
@@ -69,6 +70,7 @@ class Worker:
         """Takes no more jobs, gives running ones time to end, then hands them back. A signal cuts the wait short."""
         self._stopping.set()
         on_stop_signal(self._abandon.set)
+        log.info("Worker stopping", extra={"worker": self._name})
         deadline = time.monotonic() + self._settings.shutdown_seconds
         for _ in range(self._settings.concurrency):
             while not self._slots.acquire(timeout=0.1):
@@ -79,9 +81,10 @@ class Worker:
             presence.withdraw(db, self._name)
         log.info("Worker stopped", extra={"worker": self._name})
 
-    def _compile_waiting_jobs(self) -> None:
+    def _compile_waiting_jobs(self, woken_by: str) -> None:
         with self._slots, suppress(OperationalError):  # The sweep reports a database that is away, and retries.
             while not self._stopping.is_set() and (job := leases.claim(self._engine, self._settings.lease_seconds)):
+                log.info("Job claimed", extra={"job_id": job.id, "attempt": job.attempts, "woken_by": woken_by})
                 parts = self._settings, self._engine, self._store, self._supervisor
                 try:
                     Attempt(job, *parts, self._threads_per_job(), self._abandon).run()
@@ -104,7 +107,7 @@ class Worker:
         if self._slots.acquire(blocking=False):
             self._slots.release()
             if leases.next_in_turn(self._engine):
-                threading.Thread(target=self._compile_waiting_jobs, daemon=True).start()
+                threading.Thread(target=self._compile_waiting_jobs, args=["sweep"], daemon=True).start()
 
     def _every(self, seconds: float, chore: Callable[[], None]) -> None:
         def repeat() -> None:

@@ -9,8 +9,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, suppress
 
 import psutil
 from pydantic import ValidationError
@@ -53,7 +53,7 @@ class Supervisor:
                 process.kill()
                 process.wait()
 
-    def run(self, request: Request) -> Iterator[Message]:
+    def run(self, request: Request) -> Generator[Message, None, None]:
         """Messages as they come, with empty ones in between. The last has an answer or an error.
 
         Closing the iterator kills the child.
@@ -63,7 +63,7 @@ class Supervisor:
         deadline = time.monotonic() + _START_SECONDS
         child, memory_due = None, 0.0
         channel, theirs = socket.socketpair()
-        with channel:
+        with ExitStack() as on_leaving, channel:
             with suppress(ConnectionError):  # The parent has just died, which shows below as a crash.
                 with theirs:
                     socket.send_fds(self.warm_up(), [b"."], [theirs.fileno()])
@@ -71,7 +71,10 @@ class Supervisor:
             for message in _receive(channel):
                 now = time.monotonic()
                 if message.pid:
-                    child, deadline = message.pid, now + seconds
+                    deadline = now + seconds
+                    with suppress(psutil.Error):
+                        child = psutil.Process(message.pid)
+                        on_leaving.callback(_kill, child)  # Its keeper does this, unless it was killed itself.
                 elif message.exit_code is not None:
                     yield _crash(_describe_exit(message.exit_code))
                     return
@@ -114,9 +117,14 @@ def _receive(channel: socket.socket) -> Iterator[Message]:
                 yield Message.model_validate_json(line)
 
 
-def _resident_bytes(pid: int) -> int:
+def _kill(child: psutil.Process) -> None:
+    with suppress(psutil.Error):
+        child.kill()
+
+
+def _resident_bytes(child: psutil.Process) -> int:
     try:
-        return psutil.Process(pid).memory_info().rss
+        return child.memory_info().rss
     except psutil.Error:
         return 0
 

@@ -13,6 +13,9 @@ import numpy as np
 
 from compiler.errors import CompileError
 from compiler.importers import inspect_model, supported_ops
+from compiler.importers.files import open_model
+from compiler.importers.onnx import read_onnx
+from compiler.importers.tflite import read_tflite
 from compiler.pipeline import compile_model
 from workers.child import protocol
 from workers.child.protocol import Message, Request
@@ -55,11 +58,10 @@ def _compile(request: Request, send: Send) -> dict[str, Any]:
         send(Message(dump=name))
 
     Path(protocol.DUMPS).mkdir()
-    _check_archives(request)
+    model = _checked_model(request)
     scheme = Path(protocol.SCHEME)
     result = compile_model(
-        # As bytes, a model has no folder in which to look for external data.
-        Path(protocol.MODEL).read_bytes(),
+        model,
         request.options,
         [Path(path) for path in request.calibration] or None,
         quant_scheme=scheme if scheme.exists() else None,
@@ -79,16 +81,31 @@ def _compile(request: Request, send: Send) -> dict[str, Any]:
     return {}
 
 
+def _checked_model(request: Request) -> bytes:
+    """As bytes, a model has no folder in which to look for external data."""
+    _check_archives(request)
+    model = Path(protocol.MODEL).read_bytes()
+    file = open_model(model)
+    nodes = len((read_onnx(file.data, file.open_neighbour) if file.format == "onnx" else read_tflite(file.data)).nodes)
+    if nodes > request.limits.max_graph_nodes:
+        raise _OverLimit(
+            f"The model has {nodes} nodes, and this server allows {request.limits.max_graph_nodes} "
+            f"{named('max_graph_nodes')}. Simplify it, or compile on your own machine."
+        )
+    return model
+
+
 def _check_archives(request: Request) -> None:
     """Goes by each zip's index, which its reader never reads beyond."""
     count = size = 0
-    for path in map(Path, request.calibration):
+    for path in map(Path, [protocol.MODEL, *request.calibration]):
         try:
             with zipfile.ZipFile(path) as archive:
                 sizes = [member.file_size for member in archive.infolist() if not member.is_dir()]
         except (zipfile.BadZipFile, ValueError, NotImplementedError):
-            sizes = [path.stat().st_size]  # The calibration reader says what, if anything, is wrong with it.
-        count += 1 if path.suffix.lower() == ".npz" else len(sizes)
+            sizes = [path.stat().st_size]  # Its reader says what, if anything, is wrong with it.
+        if str(path) != protocol.MODEL:
+            count += 1 if path.suffix.lower() == ".npz" else len(sizes)
         size += sum(sizes)
     limits = request.limits
     if count > limits.max_files:
@@ -98,13 +115,13 @@ def _check_archives(request: Request) -> None:
         )
     if size > limits.max_unzipped_mb * MB:
         raise _OverLimit(
-            f"The calibration data unzips to {size // MB} MB, and this server allows {limits.max_unzipped_mb} MB "
+            f"The upload unzips to {size / MB:.1f} MB, and this server allows {limits.max_unzipped_mb} MB "
             f"{named('max_unzipped_mb')}. Send fewer samples."
         )
 
 
 _TASKS: dict[str, Callable[[Request, Send], dict[str, Any]]] = {
     "compile": _compile,
-    "inspect": lambda *_: inspect_model(Path(protocol.MODEL).read_bytes()).model_dump(mode="json"),
+    "inspect": lambda request, _: inspect_model(_checked_model(request)).model_dump(mode="json"),
     "list_ops": lambda *_: dict(supported_ops()),
 }

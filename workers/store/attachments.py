@@ -27,5 +27,5 @@ def attach(db: Connection, job_id: str, blobs: Mapping[Role, Sequence[Blob]]) ->
 
 
 def attached(db: Connection, job_id: str, role: Role) -> list[Blob]:
-    query = select(job_files.c["name", "digest", "size"]).where(job_files.c.job_id == job_id, job_files.c.role == role)
-    return [Blob(*row) for row in db.execute(query.order_by(job_files.c.position))]
+    query = select(job_files).where(job_files.c.job_id == job_id, job_files.c.role == role)
+    return [Blob(row.name, row.digest, row.size) for row in db.execute(query.order_by(job_files.c.position))]

@@ -6,11 +6,12 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -27,6 +28,7 @@ ABANDONED_SECONDS = 24 * 3600
 """After this long, a pin or a scratch folder belongs to a process that was killed."""
 
 _S3_PART_BYTES = 8 * MB
+_TRANSFERS_AT_ONCE = 4
 
 _UNUSED = (
     ((files.c.pins <= 0) | (files.c.pinned_at < Now() - ABANDONED_SECONDS))
@@ -98,15 +100,15 @@ class FileStore:
                 [{"digest": blob.digest, "size": blob.size} for blob in distinct],
             )
         try:
-            for blob in distinct:
-                if not self._fs.isfile(self._path(blob.digest)):
-                    self._write(blob)
+            _transfer(self._write, distinct)
             yield
         finally:
             # A pin that cannot be dropped now lapses later.
-            with suppress(SQLAlchemyError), self._engine.begin() as db:
-                unpin = update(files).where(files.c.digest == bindparam("pinned")).values(pins=files.c.pins - 1)
-                db.execute(unpin, [{"pinned": blob.digest} for blob in distinct])
+            with suppress(SQLAlchemyError):
+                with self._engine.begin() as db:
+                    unpin = update(files).where(files.c.digest == bindparam("pinned")).values(pins=files.c.pins - 1)
+                    db.execute(unpin, [{"pinned": blob.digest} for blob in distinct])
+                self.collect([blob.digest for blob in distinct])
 
     def open(self, digest: str) -> BinaryIO:
         return self._fs.open(self._path(digest), "rb", block_size=_S3_PART_BYTES)
@@ -114,9 +116,14 @@ class FileStore:
     def read(self, digest: str) -> bytes:
         return self._fs.cat_file(self._path(digest))
 
-    def copy(self, digest: str, target: Path) -> None:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        self._fs.get_file(self._path(digest), str(target))
+    def fetch(self, digests: Mapping[str, str], folder: Path) -> None:
+        """Copies files to the given paths within the folder."""
+
+        def copy(path: str) -> None:
+            (folder / path).parent.mkdir(exist_ok=True)
+            self._fs.get_file(self._path(digests[path]), str(folder / path))
+
+        _transfer(copy, digests)
 
     def ping(self) -> None:
         """Raises unless the folder or bucket answers."""
@@ -139,6 +146,8 @@ class FileStore:
         return f"{self._root}/{digest[:2]}/{digest}"
 
     def _write(self, blob: LocalBlob) -> None:
+        if self._fs.isfile(self._path(blob.digest)):
+            return
         if not isinstance(self._fs, LocalFileSystem):
             self._fs.put_file(str(blob.path), self._path(blob.digest), chunksize=_S3_PART_BYTES, max_concurrency=2)
             return
@@ -149,6 +158,12 @@ class FileStore:
             _sync(partial)
             partial.replace(target)
         _sync(target.parent)
+
+
+def _transfer(move: Callable[[Any], None], items: Iterable[Any]) -> None:
+    """A few at a time: with hundreds of small files, the wait for each round trip or sync is the whole cost."""
+    with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as pool:
+        list(pool.map(move, items))
 
 
 def _sync(path: Path) -> None:

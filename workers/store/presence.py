@@ -16,5 +16,7 @@ def withdraw(db: Connection, name: str) -> None:
     db.execute(delete(workers).where((workers.c.name == name) | (workers.c.expires_at < Now())))
 
 
-def live_slots(db: Connection) -> int:
-    return db.scalar(select(func.sum(workers.c.slots)).where(workers.c.expires_at > Now())) or 0
+def live_slots(db: Connection, machine: str | None = None) -> int:
+    """A worker's name ends in @ and its machine's."""
+    live = select(func.sum(workers.c.slots)).where(workers.c.expires_at > Now())
+    return db.scalar(live.where(workers.c.name.endswith(f"@{machine}", autoescape=True)) if machine else live) or 0
