@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from compiler.ir.graph import Graph, Node, post_order
 from compiler.k230.function import Compiled, Merge, compile_region
 from compiler.k230.program import Rdata
 from compiler.k230.regions import Region, partition
 from compiler.ops import make, rebuild
+
+
+class Outlined(NamedTuple):
+    graph: Graph
+    """What is left for the CPU."""
+    calls: list[tuple[Region, Compiled]]
 
 
 class KpuModule:
@@ -17,8 +25,7 @@ class KpuModule:
         self.functions: list[Compiled] = []
         self._serial, self._merge = serial, merge
 
-    def outline(self, graph: Graph) -> tuple[Graph, list[tuple[Region, Compiled]]]:
-        """The graph that is left for the CPU, and the functions that it calls."""
+    def outline(self, graph: Graph) -> Outlined:
         new: dict[Node, Node] = {}
 
         def on_cpu(nodes: list[Node]) -> list[Node]:
@@ -35,4 +42,4 @@ class KpuModule:
                 new[y] = make("result", call, index=index, type=y.type).named(y.name, y.source)
             self.functions.append(compiled)
             calls.append((region, compiled))
-        return Graph(graph.inputs, tuple(on_cpu(list(graph.outputs))), graph.output_names), calls
+        return Outlined(Graph(graph.inputs, tuple(on_cpu(list(graph.outputs))), graph.output_names), calls)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,44 +9,12 @@ import numpy as np
 from compiler.ir.dims import Sizes
 from compiler.ir.graph import Graph, Node, post_order
 from compiler.ir.types import F32, I8
-
 from compiler.ops import OPS, evaluate, run
 from compiler.ops.evaluator import apply, sizes_of
+from compiler.quant.agreement import Agreement
 from compiler.quant.formats import is_move
 from compiler.quant.lowering import Lowered
-from compiler.quant.statistics import INFINITE, Sample
-
-
-@dataclass
-class Agreement:
-    """Sums over all that has been compared."""
-
-    product: float = 0
-    got: float = 0
-    want: float = 0
-    difference: float = 0
-
-    def add(self, got: np.ndarray, want: np.ndarray) -> None:
-        got, want = (np.asarray(x, F32).ravel() for x in (got, want))
-        if not np.isfinite(power := want @ want) or power > INFINITE**2:
-            real = np.abs(want) < INFINITE
-            got, want = got[real].astype(np.float64), want[real].astype(np.float64)
-        gap = got - want
-        self.product += float(got @ want)
-        self.got += float(got @ got)
-        self.want += float(want @ want)
-        self.difference += float(gap @ gap)
-
-    @property
-    def cosine(self) -> float:
-        norm = math.sqrt(self.got * self.want)
-        cosine = self.product / norm if norm else float(self.got == self.want)
-        return min(cosine, 1.0) if math.isfinite(cosine) else 0.0
-
-    @property
-    def error(self) -> float:
-        error = math.sqrt(self.difference / (self.want or 1))
-        return error if math.isfinite(error) else 1.0
+from compiler.quant.statistics import Sample
 
 
 def integer_step(node: Node, operands: list[np.ndarray], sizes: Sizes | None = None) -> np.ndarray:
@@ -60,7 +26,9 @@ def integer_step(node: Node, operands: list[np.ndarray], sizes: Sizes | None = N
         return apply(node, [operands[0].view(np.uint8)]).astype(F32)
     if node.op == "from_kpu" and node.dtype == I8:
         return operands[0].astype(np.uint8).view(I8).reshape(node.type.fixed_shape)
-    if node.op == "to_kpu" or (node.op in ("reshape", "slice", "concat") and any(x.dtype != node.dtype for x in operands)):
+    if node.op == "to_kpu" or (
+        node.op in ("reshape", "slice", "concat") and any(x.dtype != node.dtype for x in operands)
+    ):
         return OPS[node.op].meaning(*operands, **node.attrs) if node.type.is_static else apply(node, operands, sizes)
     return apply(node, operands, sizes)
 
@@ -68,14 +36,6 @@ def integer_step(node: Node, operands: list[np.ndarray], sizes: Sizes | None = N
 def integer_outputs(lowered: Lowered, sample: Sample) -> list[np.ndarray]:
     """What the kmodel should give."""
     return evaluate(lowered.graph, sample, integer_step)
-
-
-def compare_outputs(pairs: Iterable[tuple[Sequence[np.ndarray], Sequence[np.ndarray]]], count: int) -> list[Agreement]:
-    agreements = [Agreement() for _ in range(count)]
-    for got, want in pairs:
-        for agreement, a, b in zip(agreements, got, want, strict=True):
-            agreement.add(a, b)
-    return agreements
 
 
 @dataclass(frozen=True)

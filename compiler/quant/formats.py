@@ -203,7 +203,11 @@ class _Solver:
                 self._demand(node, TensorRange(low, high))
             elif node.op == "slice":
                 self._tie(node, x, own, self._ids(x)[node["starts"][1] :: node["steps"][1]][: len(ids)])
-            elif node.op == "reshape" and node.shape[0] == x.shape[0] and max(count, len(ids)) % min(count, len(ids)) == 0:
+            elif (
+                node.op == "reshape"
+                and node.shape[0] == x.shape[0]
+                and max(count, len(ids)) % min(count, len(ids)) == 0
+            ):
                 most = max(count, len(ids))
                 self._tie(node, x, ids.repeat(most // len(ids)), self._ids(x).repeat(most // count))
             elif node.op == "reshape" or (node.op == "transpose" and node["perm"][1] != 1):

@@ -99,7 +99,9 @@ class _Lowering:
 
     def mapped(self, operands: list[Stored], hinge: Hinge, out: Format, shape: tuple, combine: str = "add") -> Node:
         """One pass of ACT1; none if it would change nothing; two if a slope would overflow."""
-        units = [x.format.scale * (PER_STEP[F16] / PER_STEP[x.format.dtype] if len(operands) > 1 else 1) for x in operands]
+        units = [
+            x.format.scale * (PER_STEP[F16] / PER_STEP[x.format.dtype] if len(operands) > 1 else 1) for x in operands
+        ]
         if len(operands) > 1 and combine == "add":
             halves = [unit for x, unit in zip(operands, units, strict=True) if x.format.dtype == F16]
             units = [(halves or [max(units, key=np.max)])[0]] * 2
@@ -193,7 +195,9 @@ class _Lowering:
     def kpu_matmul(self, node: Node, out: Format) -> Node:
         left, right = map(self.stored, node.inputs)
         divisor = 2**WIDE_SHIFT if right.format.dtype == I16 else 1
-        largest = 255 * (INT16_LIMIT if right.format.dtype == I16 else 255) * node.inputs[0].type.fixed_shape[3] / divisor
+        largest = (
+            255 * (INT16_LIMIT if right.format.dtype == I16 else 255) * node.inputs[0].type.fixed_shape[3] / divisor
+        )
         table, shift = act0_table(node["hinge"], left.format.scale * right.format.scale * divisor, 0, out, largest)
         layer = MatMul(left.format.zero, right.format.dtype, right.format.zero, table, shift, out.dtype)
         return self.layer(layer, [left.node, right.node], out.dtype)

@@ -59,7 +59,10 @@ def _by_channel(seen: Extremes) -> tuple[np.ndarray, np.ndarray]:
     # The sides grow in proportion, but a channel that is drawn far takes on the whole tensor's balance.
     own = np.clip(peak / reach, 0, 1)
     sides = (np.minimum(seen.low, 0), np.maximum(seen.high, 0))
-    low, high = (side + (1 - own) * reach * (np.abs(side).max() / widest) * sign for side, sign in zip(sides, (-1, 1), strict=True))
+    low, high = (
+        side + (1 - own) * reach * (np.abs(side).max() / widest) * sign
+        for side, sign in zip(sides, (-1, 1), strict=True)
+    )
     return (low if seen.low.min() < 0 else np.minimum(seen.low, seen.low.min())), high
 
 

@@ -16,10 +16,9 @@ from compiler.k230.views import even_size
 from compiler.ops import run
 from compiler.ops.convolution import windows
 from compiler.ops.evaluator import sizes_of
+from compiler.quant.agreement import INFINITE
 
 Sample = Sequence[np.ndarray]
-INFINITE = 1e8
-"""Values beyond this are masks that stand for infinity. They saturate, and take no part in a range."""
 BLOCK_COLUMNS = 192
 """Weights compensate each other's rounding within blocks of about this many."""
 PATCHES_PER_SAMPLE, MAX_PATCHES = 384, 8192

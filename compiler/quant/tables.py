@@ -68,7 +68,9 @@ def curve_table(curve: Curve, seen: TensorRange, bounds: tuple[float, float], ga
     return to_half(np.r_[knees, slopes, mean_y - slopes * mean_x, np.nanmin(reach), np.nanmax(reach)][None]).astype(F16)
 
 
-def _sampled(curve: Curve, seen: TensorRange, bounds: tuple[float, float], gain: float) -> tuple[np.ndarray, np.ndarray]:
+def _sampled(
+    curve: Curve, seen: TensorRange, bounds: tuple[float, float], gain: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Points over the range that was seen and some way beyond, and how much each one's error counts."""
     (low, high), first = seen.bounds, curve.links[0].op
     if first in POSITIVE_CURVES:

@@ -36,9 +36,10 @@ class Rounded(NamedTuple):
 def round_to_nearest(w: np.ndarray, dtype: np.dtype, largest_input: float, given: TensorRange | None) -> Rounded:
     """`largest_input` bounds what each weight adds to the accumulator, for a weight of 1."""
     least, most = LIMITS[dtype]
-    low, high = given.by_channel(len(w)) if given else (np.minimum(w.min(1), 0), np.maximum(w.max(1), 0))
+    actual = TensorRange(w.min(1), w.max(1)).by_channel(len(w))
+    low, high = given.by_channel(len(w)) if given else actual
     steps = (high - low) / (most - 1) if dtype == U8 else np.maximum(-low, high) / most
-    own = None if given or dtype == I16 else _grid_of(w, low, high, dtype)
+    own = _grid_of(w, low, high, dtype) if dtype != I16 and np.array_equal(actual, (low, high)) else None
     steps = np.where(steps > 0, steps, steps.max() or 1) if own is None else own
     if w.shape[1] * (most - least) * largest_input >= ACCUMULATOR_LIMIT:
         steps = np.maximum(steps, np.abs(w).sum(1) * 2 * largest_input / ACCUMULATOR_LIMIT)
@@ -90,7 +91,9 @@ def compensate(w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: n
     least, most = ((limit - nearest.zeros).reshape(groups, 1, -1) for limit in LIMITS[nearest.integers.dtype])
     errors = _sweep(exact, _feedback(covariance, mean, patches.count), least, most)
     # The mean of a few patches is itself noisy, so it counts for less the fewer there were.
-    trusted = (mean * mean / (mean * mean + np.abs(covariance.diagonal(0, 2, 3)[..., None]) / patches.count + 1e-9)) * mean
+    trusted = (
+        mean * mean / (mean * mean + np.abs(covariance.diagonal(0, 2, 3)[..., None]) / patches.count + 1e-9)
+    ) * mean
     bias = (errors * trusted.astype(F32)).sum((1, 2)).ravel() * nearest.steps
     exact -= errors
     rounded = np.rint(exact, out=exact).reshape(groups, blocks * width, -1)[:, : w.shape[1]].swapaxes(1, 2)
@@ -104,7 +107,9 @@ def _feedback(covariance: np.ndarray, mean: np.ndarray, count: int) -> np.ndarra
     variances = np.maximum(covariance.diagonal(0, 2, 3), 0)
     damping = 0.01 + DAMPING * width / count
     floor = 1 / 12 + 1e-4 * (mean * mean).sum(2)  # the inputs' own rounding, and float32's in the sums
-    covariance[..., range(width), range(width)] = variances + damping * (variances + variances.mean(2)[..., None]) / 2 + floor
+    covariance[..., range(width), range(width)] = (
+        variances + damping * (variances + variances.mean(2)[..., None]) / 2 + floor
+    )
     factor = np.linalg.cholesky(covariance[..., ::-1, ::-1])[..., ::-1, ::-1]
     return np.ascontiguousarray((factor / factor.diagonal(0, 2, 3)[..., None, :]).swapaxes(2, 3), F32)
 

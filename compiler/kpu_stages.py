@@ -1,0 +1,68 @@
+"""The stages that only a model for the KPU goes through, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from compiler.cost import merger
+from compiler.ir.graph import Graph, Variant
+from compiler.k230 import isa
+from compiler.k230.module import KpuModule
+from compiler.kmodel import kpu_module
+from compiler.options import CompileOptions
+from compiler.quant.assessment import assess, error_csv
+from compiler.quant.placing import place_variants
+from compiler.quant.quantiser import Quantiser, calibrate
+from compiler.quant.scheme import Scheme
+from compiler.quant.scheme_file import read_scheme
+from compiler.quant.statistics import Sample
+from compiler.reporting import Outcome, probe_of
+from compiler.reporting.kpu import KpuBuild, kpu_outcome
+from compiler.trace import Trace
+
+
+def compile_for_kpu(
+    variants: Sequence[Variant],
+    source: Graph,
+    samples: Sequence[Sample],
+    scheme_file: Path | str | bytes | None,
+    options: CompileOptions,
+    cost_server: str | None,
+    trace: Trace,
+) -> Outcome:
+    """`source` is the graph before any rewrite: a scheme speaks in its names."""
+    with trace.stage("fake-quant"):
+        given, strict = Scheme(), options.quant_scheme_strict_mode and scheme_file is not None
+        if scheme_file is not None:
+            file = Path(scheme_file) if isinstance(scheme_file, str) else scheme_file
+            given, warnings = read_scheme(file, [source, variants[-1].graph], strict)
+            trace.warnings += warnings
+        placement = place_variants(variants, given, bool(len(samples)), strict, trace.details)
+        trace.warnings += placement.warnings
+        trace.graph(placement.variants[-1].graph)
+    with trace.stage("calibrate"):
+        calibration = calibrate(placement.variants, samples, placement.scheme, options, trace.advance)
+    with trace.stage("quantise"):
+        quantiser, probe = Quantiser(placement.variants, calibration, options), probe_of(variants, samples)
+        assessment = assess(quantiser, samples, probe, options)
+        trace.graph(assessment.model.buckets[-1].graph)
+        exported = quantiser.export(assessment.model) if options.export_quant_scheme else None
+        if exported:
+            trace.file("QuantScheme.json", exported)
+        if options.dump_quant_error:
+            trace.file("quant_error.csv", error_csv(assessment.comparison))
+    with trace.stage("kpu"):
+        merge = merger(cost_server)
+        module = KpuModule(options.schedule == "serial", merge)
+        outlined = [module.outline(bucket.graph) for bucket in assessment.model.buckets]
+        functions = [compiled.function for compiled in module.functions]
+        trace.warnings += merge.warnings
+        trace.rules |= merge.fired
+        trace.graph(outlined[-1].graph)
+        if options.dump_asm and functions:
+            trace.dump("asm", "\n".join(f"function {n}:\n{isa.listing(f.text)}" for n, f in enumerate(functions)))
+    origin = "calibration" if len(samples) else "model" if scheme_file is None else "scheme"
+    build = KpuBuild(placement, assessment, outlined, origin, len(samples), probe)
+    modules = [kpu_module(functions, module.rdata.to_bytes())] if functions else []
+    return kpu_outcome(build, modules, exported, options, trace)

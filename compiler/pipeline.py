@@ -1,0 +1,87 @@
+"""The stages of a compile, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from compiler import buckets, kmodel, stackvm
+from compiler.calibration import open_samples
+from compiler.importers import import_model
+from compiler.ir.graph import Graph
+from compiler.options import CompileOptions, parse_options
+from compiler.passes.naming import name_all
+from compiler.passes.preprocess import preprocess
+from compiler.reporting import Outcome, make_report, verify
+from compiler.result import CompileResult
+from compiler.rules import optimise
+from compiler.trace import Trace
+
+FLOAT_WARNING = (
+    "With no calibration data or quant scheme, this float model was compiled to float code for the CPU. That is "
+    "often hundreds of times slower than the KPU, which works on integers. Give some typical inputs as calibration."
+)
+
+
+def compile_model(
+    model: Path | str | bytes,
+    options: CompileOptions | Mapping[str, Any] | None = None,
+    calibration: Any = None,
+    *,
+    quant_scheme: Path | str | bytes | None = None,
+    on_progress: Callable[[str, float], None] | None = None,
+    on_dump: Callable[[str, str], None] | None = None,
+    cost_server: str | None = None,
+) -> CompileResult:
+    """Compile an ONNX or TFLite model, given as a path or as bytes. Raises CompileError if the input is at fault.
+
+    `calibration` is a path (file, folder or zip), a mapping from input name to array, or a list of these.
+    `on_progress` gets a stage's name and the share of the whole that is done; `on_dump`, a file's name and text.
+    """
+    options = options if isinstance(options, CompileOptions) else parse_options(options or {})
+    trace = Trace(options.dump_ir, on_progress, on_dump)
+
+    with trace.stage("import"):
+        imported = import_model(Path(model) if isinstance(model, str) else model, options)
+        trace.graph(imported.graph)
+    with trace.stage("preprocess"):
+        source, warnings = preprocess(imported.graph, options, imported.layout)
+        samples = open_samples(calibration or (), source, options, imported.layout)
+        trace.warnings += [*imported.warnings, *warnings, *samples.warnings]
+        trace.graph(source)
+    with trace.stage("optimise") as stage:
+        optimised = optimise(source, trace.details)
+        graph, stage.stop_reason, trace.rules = name_all(optimised.graph), optimised.stop_reason, dict(optimised.fired)
+        trace.graph(graph)
+
+    for_kpu = options.target == "k230" and bool(
+        len(samples) or quant_scheme is not None or _is_quantised(imported.graph)
+    )
+    if options.target == "k230" and not for_kpu:
+        trace.warnings.insert(0, FLOAT_WARNING)
+    with trace.stage("buckets"):
+        variants = buckets.split(graph, options if for_kpu else options.model_copy(update={"target": "cpu"}))
+        trace.graph(variants[-1].graph)
+
+    if for_kpu:
+        from compiler.kpu_stages import compile_for_kpu  # a compile for the CPU need not load the back end
+
+        outcome = compile_for_kpu(variants, source, samples, quant_scheme, options, cost_server, trace)
+    else:
+        outcome = Outcome.on_cpu(variants, samples, options)
+
+    with trace.stage("stackvm"):
+        module = stackvm.generate(outcome.variants)
+        data = kmodel.write_kmodel([module, *outcome.modules])
+        if options.dump_asm:
+            trace.dump("asm", stackvm.listing(module))
+    if options.verify:
+        with trace.stage("verify"):
+            outcome = verify(data, outcome)
+    report = make_report(graph, data, outcome, options, trace)
+    return CompileResult(data, report.model_dump(mode="json"), trace.dumps, outcome.quant_scheme, outcome.sample)
+
+
+def _is_quantised(graph: Graph) -> bool:
+    return any(node.op in ("quantize", "fake_quant") for node in graph.nodes)

@@ -1,0 +1,5 @@
+"""Gathers what the stages found into the report."""
+
+from compiler.reporting.outcome import Outcome, make_report, probe_of, verify
+
+__all__ = ["Outcome", "make_report", "probe_of", "verify"]
