@@ -307,8 +307,9 @@ NEEDS = {
 
 def single_op(op, seed, is_open):
     """A graph that holds `op`, and its samples."""
-    for attempt in itertools.count():
-        draw = Draw([seed, attempt, *op.encode()], is_open)
+    attempts = itertools.count()
+    while True:
+        draw = Draw([seed, next(attempts), *op.encode()], is_open)
         try:
             y = draw.apply(op, draw.start(op))
         except CompileError:

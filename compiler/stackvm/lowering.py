@@ -72,7 +72,7 @@ def _is_reshape(node: Node) -> bool:
 
 def _lower(node: Node) -> Node:
     if node.type.is_static and not node.type.size:
-        return const(np.empty(node.type.fixed_shape, node.dtype))
+        return const(np.zeros(node.type.fixed_shape), node.dtype)
     computes = not OPS[node.op].moves and node.op not in (*indexing.RULES, "cast")
     if computes and any(x.dtype == F16 for x in node.inputs):
         # The float16 kernels round after every step, and several are missing.

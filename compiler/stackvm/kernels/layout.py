@@ -34,8 +34,12 @@ def expanded(x: Node, shape: Shape) -> Node:
 
 def filled(value: float, type: TensorType) -> Node:
     if type.is_static and type.size <= SMALL:
-        return const(np.full(type.fixed_shape, value).astype(type.dtype))
-    return _expand(expanded(const(np.full((1,) * len(type.shape), value).astype(type.dtype)), type.shape))
+        return _uniform(type.fixed_shape, value, type.dtype)
+    return _expand(expanded(_uniform((1,) * len(type.shape), value, type.dtype), type.shape))
+
+
+def _uniform(shape: tuple[int, ...], value: float, dtype: np.dtype) -> Node:
+    return const(np.full(shape, value).astype(dtype), dtype)
 
 
 def around(x: Node, axis: int) -> Node:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from compiler.ir.dims import product
+from compiler.ir.dims import lowest, product
 from compiler.ir.graph import Node
 from compiler.ir.types import BOOL, F32, I64, TensorType
 from compiler.kmodel.records import TYPE_NAMES
@@ -36,6 +36,9 @@ def _reduce(node: Node) -> Node:
         return filled(math.nan if kind == "mean" and x.dtype == F32 else identity(kind, x.dtype), node.type)
     if x.dtype == BOOL or (kind == "mean" and x.dtype.kind != "f" and x.dtype != I64):
         return make("cast", make("reduce", make("cast", x, dtype=I64), **node.attrs), dtype=x.dtype)
+    if axes[-1] == x.rank - 1 and lowest(x.shape[-1]) == 0:  # the board's vector kernel never ends on an empty row
+        column = make("reduce", make("reshape", x, shape=(*x.shape, 1)), **node.attrs)
+        return make("reshape", column, shape=node.shape)
     trailing = len(axes) > 1 and axes[0] == x.rank - len(axes)
     if trailing and x.type.size * timing.GENERIC > RESHAPES:  # the board's vector kernel takes only the last axis
         rows = make("reshape", x, shape=(*x.shape[: axes[0]], product(x.shape[axes[0] :])))
