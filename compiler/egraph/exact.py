@@ -25,7 +25,7 @@ class _Row:
 
 
 def extract_exact(egraph: EGraph, roots: Sequence[int], cost: Cost, work: Work = lambda _: ()) -> Extraction | None:
-    """The cheapest acyclic graph for `roots` in which no two nodes do the same piece of `work`.
+    """The cheapest acyclic graph for `roots` in which each piece of `work` is done exactly once.
 
     At the limit on branches it is the best one found. None if none was.
     """
@@ -39,7 +39,7 @@ def extract_exact(egraph: EGraph, roots: Sequence[int], cost: Cost, work: Work =
             # Leaving out the child's nodes that read this class rules out every cycle of two.
             makers = [node for node in options[child] if e_class not in node.children]
             rows.append(_Row(0, 1, makers, [node for node in nodes if child in node.children]))
-    rows += [_Row(0, 1, nodes) for nodes in by_work(costs, work).values() if len(nodes) > 1]
+    rows += [_Row(1, 1, nodes) for nodes in by_work(costs, work).values()]
 
     for _ in range(MAX_CYCLE_CUTS):
         chosen = _solve(costs, rows)
@@ -90,7 +90,6 @@ def _solve(costs: dict[ENode, int], rows: list[_Row]) -> list[ENode] | None:
     program.num_col_, program.num_row_ = len(costs), len(rows)
     program.col_cost_ = [float(cost) for cost in costs.values()]
     program.col_lower_, program.col_upper_ = [0.0] * len(costs), [1.0] * len(costs)
-    program.integrality_ = [highspy.HighsVarType.kInteger] * len(costs)
     program.row_lower_, program.row_upper_ = [row.low for row in rows], [row.high for row in rows]
     matrix = program.a_matrix_
     matrix.format_ = highspy.MatrixFormat.kRowwise
@@ -101,8 +100,14 @@ def _solve(costs: dict[ENode, int], rows: list[_Row]) -> list[ENode] | None:
     solver = highspy.Highs()
     for option, value in ("output_flag", False), ("threads", 1), ("mip_rel_gap", 0.0), ("mip_max_nodes", MAX_BRANCHES):
         solver.setOptionValue(option, value)
-    solver.passModel(program)
-    solver.run()
-    if solver.getInfo().primal_solution_status != highspy.SolutionStatus.kSolutionStatusFeasible:
-        return None
-    return [node for node, value in zip(costs, solver.getSolution().col_value, strict=True) if value > 0.5]
+    # The relaxed program is much quicker, and its answer is often whole already.
+    for kind in highspy.HighsVarType.kContinuous, highspy.HighsVarType.kInteger:
+        program.integrality_ = [kind] * len(costs)
+        solver.passModel(program)
+        solver.run()
+        if solver.getInfo().primal_solution_status != highspy.SolutionStatus.kSolutionStatusFeasible:
+            return None
+        values = solver.getSolution().col_value
+        if all(abs(value - round(value)) < 1e-6 for value in values):
+            break
+    return [node for node, value in zip(costs, values, strict=True) if value > 0.5]

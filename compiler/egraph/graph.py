@@ -48,8 +48,8 @@ class EGraph(Generic[Fact]):
         self.facts: dict[int, Fact] = {}
         self._leaders: list[int] = []
         self._known: dict[Hashable, ENode] = {}
-        self._stale: list[ENode] = []
-        self._uninformed: list[ENode] = []
+        self._stale: dict[ENode, None] = {}
+        """Nodes with an operand that was merged, or of which more is known."""
         self._touched: list[ENode] = []
 
     def __len__(self) -> int:
@@ -97,7 +97,7 @@ class EGraph(Generic[Fact]):
         for node in self.classes[b]:
             node.e_class = a
         self.classes[a] += self.classes.pop(b)
-        self._stale += self.parents[b]
+        self._stale |= dict.fromkeys(self.parents[b])
         self.parents[a] += self.parents.pop(b)
         self._touched += self.parents[a]
         return True
@@ -109,12 +109,12 @@ class EGraph(Generic[Fact]):
         joined = self.analysis.join(self.facts[e_class], fact)
         if joined != self.facts[e_class]:
             self.facts[e_class] = joined
-            self._uninformed += self.parents[e_class]
+            self._stale |= dict.fromkeys(self.parents[e_class])
 
     def rebuild(self) -> None:
         """Merges the terms whose operands have become equal, and passes new facts on to their users."""
-        while self._stale or self._uninformed:
-            node = (self._stale or self._uninformed).pop()
+        while self._stale:
+            node, _ = self._stale.popitem()
             if node.duplicate:
                 continue
             self._repair(node)

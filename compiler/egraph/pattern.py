@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Protocol
 
 from compiler.egraph.graph import EGraph, ENode
@@ -45,13 +45,17 @@ class Either:
 
 
 class Some:
-    """In place of a node's operands: any one of them matches."""
+    """In place of a node's operands: any one of them matches. Of matches that are `alike`, only the first counts."""
 
-    def __init__(self, operand: Pattern) -> None:
-        self.operand, self.depth = operand, operand.depth
+    def __init__(self, operand: Pattern, alike: Callable[[Bindings], Hashable] = id) -> None:
+        self.operand, self.alike, self.depth = operand, alike, operand.depth
 
     def match_all(self, egraph: EGraph, children: tuple[int, ...], bound: Bindings) -> list[Bindings]:
-        return [found for child in dict.fromkeys(children) for found in self.operand.match(egraph, child, bound)]
+        firsts: dict[Hashable, Bindings] = {}
+        for child in dict.fromkeys(children):
+            for found in self.operand.match(egraph, child, bound):
+                firsts.setdefault(self.alike(found), found)
+        return list(firsts.values())
 
 
 class Each:

@@ -94,8 +94,9 @@ def saturate(egraph: EGraph, rewrites: Sequence[Rewrite], limits: Limits | None 
         for rewrite, matches in found:
             for node, bound in matches:
                 if len(egraph) >= limits.nodes:
-                    egraph.rebuild()
-                    return Run("node limit", dict(fired), log)
+                    egraph.rebuild()  # many may be duplicates
+                    if len(egraph) >= limits.nodes:
+                        return Run("node limit", dict(fired), log)
                 if _apply(egraph, rewrite, node, bound):
                     fired[rewrite.name] += 1
         egraph.rebuild()

@@ -94,6 +94,7 @@ def merge_shifts(_: Node, x: Node, first: Node, k: Node) -> Node | None:
 
 @RULES.rule(
     Op("mul", sole(Op("add", sole(Op(("mul", "matmul"), Var(), constant(), name="scaled")), factor("shift"))), K),
+    retires=True,
     rounds=True,
 )
 def scale_before_shift(_: Node, scaled: Node, shift: Node, k: Node) -> Node | None:

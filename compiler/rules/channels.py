@@ -8,7 +8,7 @@ from compiler.egraph import Each, Op, Var
 from compiler.ir.dims import Dim, highest, is_static, product
 from compiler.ir.graph import Node
 from compiler.ops import const, make
-from compiler.rules.axes import align, with_unit_axes
+from compiler.rules.axes import align, arrange, with_unit_axes
 from compiler.rules.parts import cut_axes
 from compiler.rules.rule import (
     ACTIVATIONS,
@@ -66,6 +66,19 @@ def channel_shuffle(node: Node, view: Node, split: Node, x: Node) -> Node | None
             )
             return _reorder(x, shuffled.ravel(), axis)
     return None
+
+
+@RULES.rule(Op("gather", X, indices()))
+def gather_as_shuffle(node: Node, x: Node, order: Node) -> Node | None:
+    """The way back, in whatever layout the gather has reached: the KPU can transpose, but not gather."""
+    axis, length = node["axis"], order.type.size
+    if node.shape != x.shape or order.rank != 1 or length < 4 or not 1 < (stride := int(order.array[1])) < length:
+        return None
+    if length % stride or (order.array != np.arange(length).reshape(-1, stride).T.ravel()).any():
+        return None
+    split = make("reshape", x, shape=(*x.shape[:axis], length // stride, stride, *x.shape[axis + 1 :]))
+    swapped = arrange(split, (*range(axis), axis + 1, axis, *range(axis + 2, split.rank)))
+    return make("reshape", swapped, shape=x.shape)
 
 
 @RULES.rule(having("slice", lambda node: -1 in node["steps"], X))

@@ -116,7 +116,13 @@ def softmax_through_transpose(node: Node, view: Node, x: Node) -> Node | None:
     return None if axis is None else redo(view, redo(node, x, axis=axis))
 
 
-@RULES.rule(Op("concat", Some(ARRANGED)))
+@RULES.rule(Op("gather", ARRANGED, Var(where=lambda fact: len(fact.type.shape) == 1)))
+def gather_through_transpose(node: Node, view: Node, x: Node) -> Node | None:
+    axis = view["axes"][node["axis"]]
+    return None if axis is None else redo(view, redo(node, x, axis=axis))
+
+
+@RULES.rule(Op("concat", Some(ARRANGED, alike=lambda match: match["view"].data["axes"])))
 def concat_through_transpose(node: Node, view: Node, x: Node) -> Node | None:
     axes = with_unit_axes(view["axes"], x.rank)
     if axes[node["axis"]] is None:

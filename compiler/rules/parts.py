@@ -15,7 +15,9 @@ from compiler.rules.axes import surviving_axis
 from compiler.rules.rule import ACTIVATIONS, Family, K, X, indices, redo, sole
 
 RULES = Family()
-JOINED = Op("concat", name="whole")
+MAX_PARTS = 8
+"""Work is copied into the parts of a concat only up to this many, which keeps the e-graph linear."""
+JOINED = Op("concat", name="whole", where=lambda node: len(node.children) <= MAX_PARTS)
 
 
 def cut(x: Node, axis: int, start: Dim, size: Dim, step: int = 1) -> Node:
@@ -52,7 +54,7 @@ def gather_as_slice(node: Node, x: Node, order: Node) -> Node | None:
     return make("reshape", cut(x, axis, start, picks.size, step), shape=node.shape)
 
 
-@RULES.rule(Op("slice", JOINED))
+@RULES.rule(Op("slice", Op("concat", name="whole")))
 def slice_of_concat(node: Node, whole: Node) -> Node | None:
     """A slice that lies in one part, or that takes some parts whole."""
     axis, bounds = whole["axis"], _bounds(whole)

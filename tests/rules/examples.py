@@ -443,6 +443,16 @@ def channel_shuffle(d, miss):
 
 
 @example()
+def gather_as_shuffle(d, miss):
+    return gather(d.input(d.n, 6, d.h), const([0, 3, 1, 4, 5, 2] if miss else [0, 3, 1, 4, 2, 5]))
+
+
+@example()
+def gather_through_transpose(d, miss):
+    return gather(transpose(d.input()), const([[1, 0], [3, 1]] if miss else [[1, 0, 3], [2]][d.random.integers(2)]), 3)
+
+
+@example()
 def reversal_as_gather(d, miss):
     return d.conv(channels(d.input(), None, 0 if miss else None, -1))
 

@@ -110,6 +110,14 @@ def test_a_vocoder_stays_in_rows_with_dilated_convolutions(frames):
     }
 
 
+def test_a_shuffle_that_no_weights_can_absorb_is_done_channels_first():
+    d = Draw()
+    x = nhwc_conv(d, d.input(1, 5, 5, 8))
+    x = reshape(transpose(reshape(x, 1, 5, 5, 2, 4), (0, 1, 2, 4, 3)), 1, 5, 5, 8)
+    graph = optimised(nhwc_conv(d, make("add", x, nhwc_conv(d, x)), kernel=(1, 1)), transpose(x, TO_NCHW))
+    assert not any(node.shape[1:3] == (5, 5) for node in graph.nodes if node.inputs and node not in graph.outputs)
+
+
 def test_batch_norms_a_pad_and_a_relu_all_go_into_their_convolutions():
     d = Draw()
     x = relu(batch_norm(d, d.conv(batch_norm(d, d.input()), pads=VALID)))

@@ -2,6 +2,7 @@ import onnxruntime
 import pytest
 
 from benchmarks.graph_generator import random_inputs, random_model
+from benchmarks.random_graphs import TOLERANCE, error_on_simulator
 from compiler.importers import import_model
 from compiler.ops import evaluate
 from compiler.options import CompileOptions
@@ -20,3 +21,9 @@ def test_an_optimised_graph_agrees_with_onnx_runtime(seed):
     expected = onnxruntime.InferenceSession(data).run(None, sample)
     for got, want in zip(evaluate(result.graph, [sample["x"]]), expected, strict=True):
         assert_close(got, want)
+
+
+@pytest.mark.parametrize("target", TOLERANCE)
+@pytest.mark.parametrize("seed", range(5))
+def test_a_compiled_graph_agrees_with_onnx_runtime_on_the_simulator(seed, target):
+    assert error_on_simulator(seed, target) <= TOLERANCE[target]

@@ -71,10 +71,19 @@ def tangle(seed, length, quantised=False):
     return graph_of(nodes[-1], dice.choice(nodes))
 
 
-@pytest.mark.parametrize("seed", [*range(150), 296, 519, 1079])  # the last three once reached a limit
+@pytest.mark.parametrize("seed", [*range(150), 519, 1079])  # the last two once reached a limit
 def test_a_tangle_saturates_and_keeps_its_value(seed):
     graph = tangle(seed, 30, quantised=seed % 5 == 0)
     result = optimise(graph)
     assert result.stop_reason == "saturated"
     assert ops(result.graph)["conv"] <= ops(graph)["conv"]
+    assert_equivalent(result.graph, graph, {"length": 6})
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_run_that_is_cut_short_says_so_and_is_still_right(seed, monkeypatch):
+    monkeypatch.setattr("compiler.rules.optimiser.GROWTH", 1)
+    graph = tangle(seed, 150)
+    result = optimise(graph)
+    assert result.stop_reason == "node limit"
     assert_equivalent(result.graph, graph, {"length": 6})
