@@ -137,5 +137,5 @@ def _run_forked(kmodel: bytes, samples: Samples, seconds: int) -> Outputs | str:
 
 if __name__ == "__main__":
     importlib.import_module("_nncase")  # once, for every fork
-    outcomes = [_run_forked(*job, seconds=int(sys.argv[1])) for job in pickle.load(sys.stdin.buffer)]
+    outcomes = [_run_forked(kmodel, samples, int(sys.argv[1])) for kmodel, samples in pickle.load(sys.stdin.buffer)]
     sys.stdout.buffer.write(pickle.dumps(outcomes))

@@ -35,7 +35,8 @@ def pad(bucket: Bucket, node: Node) -> Padded | Node | None:
         return _constant(bucket, node, axis)
     if mirrored := _mirrored(bucket, node, axis):
         return Padded(mirrored)
-    sources = padding_sources(x.shape[axis], *pads[axis], mode=node["mode"], count=highest(node.shape[axis]))
+    before, after = pads[axis]
+    sources = padding_sources(x.shape[axis], before, after, node["mode"], highest(node.shape[axis]))
     return Padded(make("gather", bucket.padded(x), sources, axis=axis))
 
 
@@ -120,4 +121,4 @@ def _reflection(x: Node, axis: int, start: int, count: int, mode: str) -> Node:
     """`count` elements from `start` on, last first; or for edge padding, the one at `start` repeated."""
     if mode == "edge":
         return make("expand", window(x, axis, start, 1), shape=(*x.shape[:axis], count, *x.shape[axis + 1 :]))
-    return window(x, axis, start + count - 1, count, -1)
+    return make("gather", x, np.arange(start, start + count)[::-1], axis=axis)  # the KPU cannot slice backwards

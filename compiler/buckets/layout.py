@@ -42,8 +42,10 @@ def _expand(bucket: Bucket, node: Node) -> Padded:
     return Padded(make("expand", bucket.padded(x), shape=largest(node.shape)), zeros)
 
 
-def _slice(bucket: Bucket, node: Node) -> Padded:
+def _slice(bucket: Bucket, node: Node) -> Padded | None:
     (x,) = node.inputs
+    if x.op == "input" and not x.type.is_static and set(node["starts"]) == {0} and set(node["steps"]) == {1}:
+        return None  # cropping the input itself saves padding it
     value, starts = bucket.padded(x), list(node["starts"])
     if x in bucket.histories:
         outputs, cells = bucket.histories[x]

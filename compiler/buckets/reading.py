@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from compiler.buckets.bucket import FAR, Bucket, Padded, Rule, fitted_to, largest, open_axes
@@ -102,7 +103,7 @@ def _reduce(bucket: Bucket, node: Node) -> Padded | None:
     value = make("reduce", bucket.filled(x, axes, float(kind == "prod")), **node.attrs)
     if axes and kind == "mean":
         # Not a sum times 1 / length: the sum could overflow the KPU's float16.
-        count, size = product(x.shape[axis] for axis in axes), product(highest(x.shape[axis]) for axis in axes)
+        count, size = product(x.shape[axis] for axis in axes), math.prod(highest(x.shape[axis]) for axis in axes)
         ratio = bucket.shared(
             ("ratio", count, size), node, "ratio", lambda: make("div", size, make("cast", dims([count]), dtype=F32))
         )

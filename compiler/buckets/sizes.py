@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from compiler.buckets.bucket import cropped
 from compiler.ir.dims import Dim, Expr, Sizes, Variable, combine, innermost_first, symbol
 from compiler.ir.graph import Graph, Node
 from compiler.ir.types import TensorType
@@ -31,6 +32,8 @@ def narrowed(graph: Graph, sizes: Sizes) -> Graph:
         return graph
     known: dict[Expr, Dim] = {}
 
+    sources: list[Node] = []
+
     def narrow(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(narrow, value))
@@ -45,12 +48,17 @@ def narrowed(graph: Graph, sizes: Sizes) -> Graph:
 
     def rewrite(node: Node, inputs: tuple[Node, ...]) -> Node:
         if node.op == "input":
-            type = TensorType(node.dtype, narrow(node.shape))
-            return replace(node, attrs={**node.attrs, "type": type}, type=type)
+            # A variable with one length left is static in the body, but can still be read from the input.
+            shape = narrow(node.shape)
+            kept = tuple(old if isinstance(new, int) else new for old, new in zip(node.shape, shape, strict=True))
+            type = TensorType(node.dtype, kept)
+            sources.append(replace(node, attrs={**node.attrs, "type": type}, type=type))
+            return cropped(sources[-1], shape).named(f"{node.name}/fixed")
         attrs = {key: narrow(value) for key, value in node.attrs.items()}
         if node.op == "dims":
             values = dims(attrs["values"], node.dtype)
             return make("reshape", values, shape=node.shape).named(node.name, node.source)
         return rebuild(node, inputs, **{key: value for key, value in attrs.items() if value != node[key]})
 
-    return graph.map(rewrite)
+    outputs = graph.map(rewrite).outputs
+    return Graph(tuple(sources), outputs, graph.output_names)

@@ -33,7 +33,7 @@ class Dimensions:
 
     def tensor(self, node: Node) -> Node:
         """The value of a `dims` node."""
-        parts = []
+        parts: list[Node] = []
         for is_open, run in groupby(node["values"], lambda dim: isinstance(dim, Expr)):
             values = list(run)
             parts += map(self.value, values) if is_open else [dims(values)]

@@ -28,7 +28,7 @@ class Model:
     weights: dict = field(default_factory=dict)
     ranges: dict = field(default_factory=lambda: {"L": [1, 12]})
     cuts: int = 0
-    """How many times the CPU has to move a feature map between the padding of the inputs and the last crop."""
+    """How many nodes move a feature map on the CPU, apart from the padding of inputs and the cropping of outputs."""
 
     @property
     def data(self):
@@ -170,7 +170,8 @@ OPS = {
     ),
     "attention": Model(f"{ATTENTION} p = Softmax(s) y = MatMul(p, u)", "y", SEQUENCE),
     "causal attention": Model(
-        f"{ATTENTION} z = Shape(s) f = Expand(never, z) m = Trilu(f, one) a = Add(s, m) p = Softmax(a) y = MatMul(p, u)",
+        f"{ATTENTION} z = Shape(s) f = Expand(never, z) m = Trilu(f, one) a = Add(s, m) p = Softmax(a)"
+        " y = MatMul(p, u)",
         "y",
         SEQUENCE,
         {"never": np.float32(-np.inf), "one": np.array(1)},
@@ -192,10 +193,10 @@ OPS = {
     "reversal": between_convs("m = Slice(c, m1, m99, i3, m1)", cuts=1),
     "concat along the length": between_convs("m = Concat<axis=3>(c, x, c)", cuts=1),
     "reshape that folds the length": between_convs(
-        "m = Reshape(c, to)", weights={"to": np.array([1, 4, 2, -1])}, cuts=1
+        "m = Reshape(c, to)", weights={"to": np.array([1, 4, 2, -1])}, cuts=2
     ),
-    "lstm": recurrent("LSTM", 4, "forward", "y h c", cuts=2),
-    "reverse lstm": recurrent("LSTM", 4, "reverse", "y h c", cuts=4),
+    "lstm": recurrent("LSTM", 4, "forward", "y h c"),
+    "reverse lstm": recurrent("LSTM", 4, "reverse", "y h c", cuts=2),
     "bidirectional gru": recurrent("GRU", 3, "bidirectional", "y h", cuts=4),
     "vocoder": vocoder(),
 }

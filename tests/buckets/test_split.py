@@ -48,12 +48,16 @@ def test_every_length_matches_onnx_runtime(name):
     assert_matches_onnx_runtime(write_kmodel([generate(variants)]), data, samples, atol=1e-4)
 
 
+def moves_by_length(node):
+    return not node.type.is_static or (node.op == "gather" and not node.inputs[1].is_const)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_the_body_is_static_and_cut_only_where_elements_move_by_the_length(name):
     graph = variants_of(name)[-1].graph
     products = {node for node in graph.nodes if node.op in ("conv", "conv_transpose", "matmul")}
     assert all(x.type.is_static for node in products for x in (node, *node.inputs))
-    moved = [n for n in graph.nodes if n not in graph.outputs and (n.op == "gather" or not n.type.is_static)]
+    moved = [n for n in graph.nodes if n not in graph.outputs and moves_by_length(n)]
     assert sum(not products.isdisjoint(post_order([node])) for node in moved) == MODELS[name].cuts
 
 
@@ -111,6 +115,14 @@ def test_a_mask_is_used_only_where_the_padding_is_read_and_is_not_zero():
     assert masks(conv(make("tanh", x), 3, pad=1)) == 0
     assert masks(conv(biased, 1), conv(biased, 3), conv(biased, 3, pad=1, stride=2)) == 0
     assert masks(conv(biased, 3, pad=1), conv(make("tanh", biased), 3, pad=1)) == 1
+
+
+def test_a_bucket_of_one_length_needs_no_mask_and_keeps_the_open_input():
+    variants = variants_of("conv after bias", shape_bucket_segments_count=12)
+    (sample, *_), first = MODELS["conv after bias"].samples(), variants[0].graph
+    assert count(first, "mul") == 0 and sizes_of(first, [sample["x"]]) == {"L": 1}
+    samples = [list(sample.values()) for sample in MODELS["conv after bias"].samples()]
+    assert_matches_onnx_runtime(write_kmodel([generate(variants)]), MODELS["conv after bias"].data, samples)
 
 
 def test_the_cpu_target_pads_nothing():

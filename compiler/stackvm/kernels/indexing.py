@@ -38,18 +38,14 @@ def _rows(x: Node, indices: Node, batch_dims: int) -> tuple[Node, Node]:
     depth = highest(indices.shape[-1])
     lengths, count = list(x.shape[batch_dims : batch_dims + depth]), product(indices.shape[:-1])
     matrix = make("reshape", x, shape=(product(x.shape[: batch_dims + depth]), product(x.shape[batch_dims + depth :])))
-    strides = dims([[product(lengths[axis + 1 :])] for axis in range(depth)]) if depth else None
+    strides = make("reshape", dims([product(lengths[axis + 1 :]) for axis in range(depth)]), shape=(depth, 1))
     listed = make("reshape", indices, shape=(count, depth))
-    rows = (
-        make("matmul", from_start(listed, lengths), strides)
-        if strides
-        else make("reduce", listed, kind="sum", axes=(1,))
-    )
+    rows = make("matmul", from_start(listed, lengths), strides)
     if batch_dims:
         batches = product(x.shape[:batch_dims])
         firsts = make("reshape", counting(batches, 0, product(lengths)), shape=(batches, 1))
         rows = make("add", make("reshape", rows, shape=(batches, product(indices.shape[batch_dims:-1]))), firsts)
-    return matrix, make("reshape", make("cast", rows, dtype=I64), shape=(count, 1))
+    return matrix, make("reshape", rows, shape=(count, 1))
 
 
 def _gather_nd(node: Node) -> Node:

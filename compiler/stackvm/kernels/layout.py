@@ -139,8 +139,8 @@ def _pad(node: Node) -> Node:
             x = _extend(x, axis, before, after, node["value"])
         else:
             # No empty tensor is made, and an input that fills its bucket is not copied.
-            for sides in ((before, 0), (0, after)):
-                x = x if sides == (0, 0) else unless_zero(sum(sides), _extend(x, axis, *sides, node["value"]), x)
+            x = x if before == 0 else unless_zero(before, _extend(x, axis, before, 0, node["value"]), x)
+            x = x if after == 0 else unless_zero(after, _extend(x, axis, 0, after, node["value"]), x)
     return x
 
 
