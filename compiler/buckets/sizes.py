@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from compiler.buckets.bucket import cropped
-from compiler.ir.dims import Dim, Expr, Sizes, Variable, combine, innermost_first, symbol
+from compiler.ir.dims import Dim, Expr, Sizes, Variable, combine, innermost_first, is_static, symbol
 from compiler.ir.graph import Graph, Node
 from compiler.ir.types import TensorType
 from compiler.ops import dims, make, rebuild
@@ -53,7 +53,8 @@ def narrowed(graph: Graph, sizes: Sizes) -> Graph:
             kept = tuple(old if isinstance(new, int) else new for old, new in zip(node.shape, shape, strict=True))
             type = TensorType(node.dtype, kept)
             sources.append(replace(node, attrs={**node.attrs, "type": type}, type=type))
-            return cropped(sources[-1], shape).named(f"{node.name}/fixed")
+            # It is named as the same tensor is in the other buckets.
+            return cropped(sources[-1], shape).named(f"{node.name}/padded" if is_static(shape) else node.name)
         attrs = {key: narrow(value) for key, value in node.attrs.items()}
         if node.op == "dims":
             values = dims(attrs["values"], node.dtype)
