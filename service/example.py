@@ -26,7 +26,8 @@ class _Network:
 
     def add(self, op: str, name: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
         names = [x if isinstance(x, str) else f"{name}.{position}" for position, x in enumerate(inputs)]
-        self.weights += [numpy_helper.from_array(x, n) for x, n in zip(inputs, names, strict=True) if x is not n]
+        constants = {n: x for n, x in zip(names, inputs, strict=True) if not isinstance(x, str)}
+        self.weights += [numpy_helper.from_array(x, n) for n, x in constants.items()]
         self.nodes.append(helper.make_node(op, names, [name], name=name, **attributes))
         return name
 
@@ -63,7 +64,8 @@ def _scene(seed: int) -> bytes:
     """Balls and boxes under a graded sky."""
     random = np.random.default_rng(seed)
     width, height = 320, 240
-    rows = np.linspace(*random.integers(0, 256, (2, 3)), height).astype(np.uint8)
+    sky, ground = random.integers(0, 256, (2, 3))
+    rows = np.linspace(sky, ground, height).astype(np.uint8)
     image = Image.fromarray(rows[:, None]).resize((width, height))
     pen = ImageDraw.Draw(image)
     for draw in [pen.ellipse, pen.rectangle] * 4:

@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from compiler.errors import CompileError
+from service.cli.progress import printable
 
 # Name: the module whose `app` holds it, and its line in --help.
 COMMANDS = {
@@ -69,7 +70,7 @@ def main() -> None:
     try:
         app(prog_name="kpuforge")
     except CompileError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable(str(error))}", file=sys.stderr)
         if error.fix:
             from service.cli.flags import as_flags
 

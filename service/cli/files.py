@@ -16,9 +16,9 @@ def _blaming(verb: str, path: Path) -> Iterator[None]:
         raise CompileError(f'Cannot {verb} "{path}": {error.strerror}.') from None
 
 
-def read(path: Path) -> bytes:
-    with _blaming("read", path):
-        return path.read_bytes()
+def read(path: Path, limit: int = -1) -> bytes:
+    with _blaming("read", path), path.open("rb") as file:
+        return file.read(limit)
 
 
 def make_folder(path: Path) -> None:

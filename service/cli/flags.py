@@ -44,7 +44,7 @@ def with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     names, origin, text = spellings(name), get_origin(field.annotation), field.description
     annotation: Any = list[str] | None if origin in (list, dict) else str | None
-    metavar = {list: "A,B,...", dict: "NAME=VALUE"}.get(origin, "VALUE")
+    metavar = "A,B,..." if origin is list else "NAME=VALUE" if origin is dict else "VALUE"
     if field.annotation is bool:
         annotation, names[0] = bool | None, f"{names[0]}/--no-{names[0][2:]}"
     elif origin is Literal:
@@ -82,7 +82,7 @@ def _value(name: str, given: Any) -> Any:
         return [str(item) for item in items] if arguments == (str,) else items
     if origin is dict:
         return {key: value for text in given for key, value in _entries(name, text).items()}
-    return given
+    return None if given == "null" else given
 
 
 def _items(name: str, text: str) -> list[Any]:
@@ -116,8 +116,6 @@ def as_flags(values: Mapping[str, Any]) -> str:
         value = _FIELDS[name].get_default() if value is None else value
         if isinstance(value, bool):
             words.append(flag(name) if value else f"--no-{flag(name)[2:]}")
-        elif value is None:
-            words.append(f"(without {flag(name)})")
         else:
             text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
             words.append(f"{flag(name)} {shlex.quote(text)}")

@@ -1,0 +1,70 @@
+"""Writes docs/options.md from the options model: `python -m service.cli.options_page > docs/options.md`."""
+
+import json
+from typing import Any
+
+from compiler.options import CompileOptions
+from service.cli.flags import flag
+from service.presets import PRESETS
+
+_HEADINGS = {
+    "model": "The model",
+    "preprocess": "Preprocessing",
+    "quantisation": "Quantisation",
+    "shapes": "Dynamic shapes",
+    "output": "Output",
+}
+_INTRODUCTION = """\
+# Options
+
+<!-- Made by `python -m service.cli.options_page > docs/options.md`. -->
+
+One flat JSON object serves `--options`, the API's `options` field, `compile_model` and the web form.
+Each option is also a [flag](cli.md#compile). An unknown key is an error that suggests the nearest.
+A server turns on `dump_ir`, `dump_asm` and `export_quant_scheme` unless you turn them off."""
+_ABOUT_PRESETS = """\
+## Presets
+
+`--preset NAME` and the page's "Kind of model" set these options, and yours override them.
+Those for images also set `input_layout` to the model's, and fix an open height and width at the size given here."""
+
+
+def options_page() -> str:
+    groups: dict[str, list[list[str]]] = {group: [] for group in _HEADINGS}
+    for name, field in CompileOptions.model_json_schema()["properties"].items():
+        default = "" if field["default"] in (None, "", [], {}) else _code(field["default"])
+        row = [f"`{name}`", f"`{flag(name)}`", _kind(field), default, field["description"]]
+        groups.setdefault(field["group"], []).append(row)
+    parts = [_INTRODUCTION]
+    for group, rows in groups.items():
+        parts.append(f"## {_HEADINGS.get(group, group.capitalize())}")
+        parts.append(_table(["Option", "Flag", "Values", "Default", "Meaning"], rows))
+    presets = [
+        [f"`{name}`", preset["description"], _code(preset["options"]), str(preset.get("open_side", ""))]
+        for name, preset in PRESETS.items()
+    ]
+    return "\n\n".join([*parts, _ABOUT_PRESETS, _table(["Preset", "For", "Options", "Size"], presets)]) + "\n"
+
+
+def _kind(schema: dict[str, Any]) -> str:
+    if "enum" in schema:
+        return ", ".join(f"`{choice}`" for choice in schema["enum"])
+    if "anyOf" in schema:
+        return " or ".join(_kind(choice) for choice in schema["anyOf"] if choice.get("type") != "null")
+    if "$ref" in schema:
+        return "options"
+    if schema["type"] == "array":
+        return f"[{_kind(schema['items'])}, …]"
+    return f"{{name: {_kind(schema['additionalProperties'])}}}" if schema["type"] == "object" else schema["type"]
+
+
+def _code(value: Any) -> str:
+    return f"`{value if isinstance(value, str) else json.dumps(value)}`"
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
+
+
+if __name__ == "__main__":
+    print(options_page(), end="")
