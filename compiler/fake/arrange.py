@@ -101,6 +101,8 @@ class _Arranger:
     def integers(self, node: Node, slots: Sequence[int | None], uint8_only: bool = False) -> Node:
         """`node` for a unit that takes only integers."""
         x, name = self.device(node, slots), self.names.get(node, node.name)
+        if x.is_const:
+            return x
         if (x, uint8_only) not in self.operands:
             attrs = {"tensor": name, "uint8_only": uint8_only}
             label = f"{x.name or name}/{'uint8' if uint8_only else 'integers'}"

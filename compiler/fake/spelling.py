@@ -108,7 +108,8 @@ def _conv(node: Node) -> Node | None:
     for axis in 1, 0:
         stride, kernel = node["strides"][axis], weights.type.fixed_shape[2 + axis]
         if stride > hw.MAX_STRIDE and node.shape[2 + axis] == 1:
-            return make("conv", *node.inputs, **{**node.attrs, "strides": with_axis(node["strides"], axis, 1)})
+            seen = _span(x, 2 + axis, node["pads"][axis][0], (kernel - 1) * node["dilations"][axis] + 1)
+            return _unstrided(node, axis, seen, weights)
         if stride > hw.MAX_STRIDE:
             return _stride_as_channels(node, axis)
         # The PU cannot make a pixel whose every tap is padding.
@@ -120,23 +121,33 @@ def _conv(node: Node) -> Node | None:
     return None
 
 
+def _span(x: Node, axis: int, before: int, length: int) -> Node:
+    """`length` positions, of which the first `before`, and any past the end, are 0."""
+    after = max(length - before - x.type.fixed_shape[axis], 0)
+    padded = make("pad", x, pads=[(before, after) if a == axis else (0, 0) for a in range(x.rank)])
+    return _part(padded, axis, range(length))
+
+
+def _unstrided(conv: Node, axis: int, x: Node, weights: Node) -> Node:
+    pads = tuple((0, 0) if a == axis else sides for a, sides in enumerate(conv["pads"]))
+    attrs = {**conv.attrs, "strides": with_axis(conv["strides"], axis, 1), "pads": pads}
+    return make("conv", x, weights, conv.inputs[2], **attrs)
+
+
 def _stride_as_channels(node: Node, axis: int) -> Node:
     """The positions within one stride become channels, which leaves a stride of 1."""
-    (x, weights, bias), stride, at = node.inputs, node["strides"][axis], 2 + axis
+    (x, weights, _), stride, at = node.inputs, node["strides"][axis], 2 + axis
     kernel = -(-weights.type.fixed_shape[at] // stride)
 
     def folded(tensor: Node, before: int, count: int) -> Node:
         shape = tensor.type.fixed_shape
-        pads = [(before, max(count * stride - before - shape[at], 0)) if a == at else (0, 0) for a in range(4)]
-        tensor = _part(make("pad", tensor, pads=pads), at, range(count * stride))
-        tensor = make("reshape", tensor, shape=(*shape[:at], count, stride, *shape[at + 1 :]))
-        tensor = make("transpose", tensor, perm=(0, 1, 3, 2, 4) if axis == 0 else (0, 1, 4, 2, 3))
+        split = shape[0] * shape[1], *shape[2:at], count, stride, *shape[at + 1 :]
+        tensor = make("reshape", _span(tensor, at, before, count * stride), shape=split)
+        tensor = make("transpose", tensor, perm=(0, 2, 1, 3) if axis == 0 else (0, 3, 1, 2))
         return make("reshape", tensor, shape=with_axis(with_axis(shape, at, count), 1, shape[1] * stride))
 
     x = folded(x, node["pads"][axis][0], node.type.fixed_shape[at] + kernel - 1)
-    pads = tuple((0, 0) if a == axis else sides for a, sides in enumerate(node["pads"]))
-    attrs = {**node.attrs, "strides": with_axis(node["strides"], axis, 1), "pads": pads}
-    return make("conv", x, folded(weights, 0, kernel).named(weights.name), bias, **attrs)
+    return _unstrided(node, axis, x, folded(weights, 0, kernel).named(weights.name))
 
 
 def _conv_transpose(node: Node) -> Node | None:

@@ -60,10 +60,8 @@ def _row(lines: int) -> str | None:
 
 def _conv(node: Node) -> str | None:
     for axis, stride in enumerate(node["strides"]):
-        if stride > hw.MAX_STRIDE and node.shape[2 + axis] != 1:
-            spare = 1 in (node.shape[0], node.inputs[0].shape[3 - axis])
-            if node["dilations"][axis] > 1 or not spare:
-                return f"its stride is above {hw.MAX_STRIDE}"
+        if stride > hw.MAX_STRIDE and node.shape[2 + axis] != 1 and node["dilations"][axis] > 1:
+            return f"it is dilated, and its stride is above {hw.MAX_STRIDE}"
     return _filter(node)
 
 

@@ -58,6 +58,12 @@ def lower(graph: Graph, formats: Mapping[Node, Format], scheme: Scheme, filters:
     return Lowered(Graph(graph.inputs, outputs, graph.output_names), lowering.nodes, formats)
 
 
+def _uint8_for(values: np.ndarray) -> Format:
+    low, high = min(float(values.min()), 0), max(float(values.max()), 0)
+    scale = (high - low) / 254 or 1
+    return Format.uniform(U8, scale, math.ceil(-low / scale))
+
+
 class _Lowering:
     def __init__(self, formats: Mapping[Node, Format], scheme: Scheme, filters: Filters, tables: dict) -> None:
         self.formats, self.scheme, self.filters, self.tables = formats, scheme, filters, tables
@@ -193,7 +199,7 @@ class _Lowering:
     kpu_conv_transpose = kpu_conv
 
     def kpu_matmul(self, node: Node, out: Format) -> Node:
-        left, right = map(self.stored, node.inputs)
+        left, right = (self.stored(x, _uint8_for(x.array) if x.is_const else None) for x in node.inputs)
         divisor = 2**WIDE_SHIFT if right.format.dtype == I16 else 1
         largest = (
             255 * (INT16_LIMIT if right.format.dtype == I16 else 255) * node.inputs[0].type.fixed_shape[3] / divisor

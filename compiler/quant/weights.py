@@ -30,7 +30,7 @@ class Rounded(NamedTuple):
 
     @property
     def checksum(self) -> int:
-        return zlib.crc32(self.integers)
+        return zlib.crc32(np.ascontiguousarray(self.integers))
 
 
 def round_to_nearest(w: np.ndarray, dtype: np.dtype, largest_input: float, given: TensorRange | None) -> Rounded:
@@ -48,7 +48,7 @@ def round_to_nearest(w: np.ndarray, dtype: np.dtype, largest_input: float, given
     integers = w / steps[:, None]
     integers += zeros[:, None]
     np.clip(np.rint(integers, out=integers), least, most, out=integers)
-    return Rounded(integers.astype(dtype), zeros, steps, own is not None)
+    return Rounded(integers.astype(dtype, "C"), zeros, steps, own is not None)
 
 
 def _grid_of(w: np.ndarray, low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
