@@ -24,8 +24,11 @@ def new_id() -> str:
     return secrets.token_hex(12)
 
 
-def find(db: Connection, user: User, table: Table, wanted: str) -> Record:
+def find(db: Connection, user: User, table: Table, wanted: str, keep: bool = False) -> Record:
+    """With `keep`, nobody can delete the row until this transaction ends."""
     query = select(table).where(table.c.id == wanted, user.sees(table))
+    if keep:
+        query = query.with_for_update(read=True, key_share=True)
     if re.fullmatch("[0-9a-f]+", wanted) and (row := db.execute(query).first()):
         return row
     noun = table.name.removesuffix("s")

@@ -94,12 +94,12 @@ def _options(form: Form) -> CompileOptions:
 
 
 def _stored_model(db: Connection, user: User, model_id: str) -> Blob:
-    row = find(db, user, models, model_id)
+    row = find(db, user, models, model_id, keep=True)
     return Blob(row.name, row.digest, row.size)
 
 
 def _borrow(db: Connection, user: User, job_id: str, role: Role) -> Sequence[Blob]:
-    return attached(db, find(db, user, jobs, job_id).id, role) if job_id else []
+    return attached(db, find(db, user, jobs, job_id, keep=True).id, role) if job_id else []
 
 
 def _earlier_job(db: Connection, user: User, idempotency_key: str | None) -> Record | None:

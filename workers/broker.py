@@ -24,10 +24,10 @@ TASK = "kpuforge.compile"
 class _AtomicChannel(filesystem.Channel):
     """Kombu's own lets a reader take a message that is half written, and claims one by a move across disks."""
 
-    def _put(self, queue: str, message: Any, **_: Any) -> None:
+    def _put(self, queue: str, payload: Any, **_: Any) -> None:  # type: ignore[override]
         partial = Path(self.data_folder_out, f"{time.time_ns()}-{uuid.uuid4().hex}.{queue}.partial")
         try:
-            partial.write_text(dumps(message))
+            partial.write_text(dumps(payload))
             partial.rename(partial.with_suffix(".msg"))
         finally:
             partial.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import APIRouter, BackgroundTasks, Header, HTTPException, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
+from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from sqlalchemy import select
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
@@ -48,7 +48,7 @@ async def submit_job(
 ) -> Job:
     """Queue a compile. `Location` is the job's path."""
     await run_in_threadpool(submission.refuse_early, server, user, idempotency_key)
-    with server.store.scratch() as folder:
+    async with contextmanager_in_threadpool(server.store.scratch()) as folder:
         form = await receive_form(request, submission.JOB_FIELDS, folder, server.settings)
         job = _present(await run_in_threadpool(submission.add_job, server, user, form, idempotency_key))
     log.info("Job accepted", extra={"job_id": job.id, "user": user.name, "model": job.model_name, "cached": job.cached})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
-from fastapi.concurrency import run_in_threadpool
+from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from sqlalchemy import update
 
 from service import submission
@@ -40,7 +40,7 @@ FoundModel = Annotated[Record, Depends(_find_model)]
 )
 async def upload_model(request: Request, response: Response, server: Server, user: Caller) -> Model:
     """Store a model and say what is in it. The same file under the same name gets the same id."""
-    with server.store.scratch() as folder:
+    async with contextmanager_in_threadpool(server.store.scratch()) as folder:
         form = await receive_form(request, submission.MODEL_FIELDS, folder, server.settings)
         if "model" not in form.files:
             raise HTTPException(422, 'The field "model" is missing. With curl, write -F model=@FILE.')

@@ -46,7 +46,8 @@ def content_key(
 def reuse(db: Connection, job: Record) -> Record | None:
     """Ends the job with an earlier result, if there is one."""
     identical = (jobs.c.content_key == job.content_key) & (jobs.c.compiler == compiler_build())
-    source = db.execute(select(jobs).where(identical).limit(1).with_for_update(read=True)).first()
+    # The lock keeps it from being deleted while its files are copied.
+    source = db.execute(select(jobs).where(identical).limit(1).with_for_update(read=True, key_share=True)).first()
     return next(iter(share(db, source, jobs.c.id == job.id)), None) if source else None
 
 

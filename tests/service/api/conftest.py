@@ -1,0 +1,30 @@
+"""Every test here runs on both deployments. A module's `SETTINGS` are its server's."""
+
+import pytest
+
+from tests.api_users import Gate, User
+from tests.backends import DEPLOYMENTS, deployed
+
+
+@pytest.fixture(scope="module")
+def gate(tmp_path_factory):
+    return Gate(tmp_path_factory.mktemp("gate"))
+
+
+@pytest.fixture(scope="module", params=DEPLOYMENTS)
+def server(request, tmp_path_factory, gate):
+    settings = getattr(request.module, "SETTINGS", {})
+    with deployed(request.param, tmp_path_factory.mktemp(request.param), env=gate.env, **settings) as started:
+        yield started
+
+
+@pytest.fixture
+def ann(server):
+    with User(server) as user:
+        yield user
+
+
+@pytest.fixture
+def bob(server):
+    with User(server) as user:
+        yield user
