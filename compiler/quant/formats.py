@@ -31,8 +31,6 @@ PER_STEP = {U8: 1.0, I8: 1.0, F16: 256 / HALF_PEAK, I16: 128 / INT16_PEAK}
 """A stored unit of each type, in 8-bit steps of the same range."""
 INPUT_RANGE = 2.0**-8, 2.0**14
 """An input whose peak lies outside this is scaled on the CPU before it becomes float16."""
-UNEVEN = float(os.environ.get("UNEVEN", 0.4))
-"""Per-channel scales are worth a pass of their own if they cut the rounding noise to this share."""
 KEEP = int(os.environ.get("KEEP", 1))
 
 
@@ -138,7 +136,7 @@ class _Solver:
         x = node.inputs[0]
         if node.op == "kpu_operand":
             dtype = self.integer_types[self.number[node]] = operand_type(node, self.scheme, self.default)
-            if x in self.number and self._made_as_integers(x, dtype, users):
+            if x in self.number and self._made_as_integers(node, dtype, users):
                 self._tie(node, x, self._ids(node), self._ids(x))
                 return
         self._demand(node, range_of(node, self.scheme))
@@ -173,9 +171,9 @@ class _Solver:
             return Format(F16, given.scale * PER_STEP[F16] / PER_STEP[given.dtype])
         return _relabelled(node, given) if node.op == "kpu_map" and len(node.inputs) == 1 else None
 
-    def _made_as_integers(self, x: Node, dtype: np.dtype, users: Mapping[Node, list[Node]]) -> bool:
-        """Whether `x` is stored as the PU wants it, rather than in float16 with a converted copy."""
-        made_by = x
+    def _made_as_integers(self, node: Node, dtype: np.dtype, users: Mapping[Node, list[Node]]) -> bool:
+        """Whether the operand's tensor is stored as the PU wants it, rather than in float16 with a converted copy."""
+        made_by = x = node.inputs[0]
         while is_move(made_by) and made_by.op != "concat" and not made_by.inputs[0].is_const:
             made_by = made_by.inputs[0]
         if made_by.op == "pool" or any(user.op == "from_kpu" for user in users[x]):
@@ -184,10 +182,7 @@ class _Solver:
             return not is_move(x) and len(users[x]) == 1
         if KEEP and x.op == "kpu_map" and any(user.op != "kpu_operand" for user in users[x]):
             return False
-        if x not in self.one_table:
-            return True
-        low, high = range_of(x, self.scheme).by_channel(x.type.fixed_shape[1])
-        return bool(np.mean((high - low) ** 2) >= UNEVEN**2 * np.max(high - low) ** 2)
+        return x not in self.one_table or node.name not in self.scheme.rescaled
 
     def _tie_move(self, node: Node) -> None:
         ids, start = self._ids(node), 0

@@ -91,7 +91,9 @@ class _Lowering:
             format = format or Format.half_for(range_of(x, self.scheme).peak)
             return Stored(const(format.encode(x.array), format.dtype), format)
         held = Stored(self.nodes[x], self.formats[x])
-        return Stored(self.mapped([held], Hinge(), format, x.shape), format) if format else held
+        if not format or format.same_as(held.format):
+            return held
+        return Stored(self.mapped([held], Hinge(), format, x.shape), format)
 
     def tamed(self, x: Node) -> Stored:
         held, peak = self.stored(x), range_of(x, self.scheme).peak
@@ -122,7 +124,7 @@ class _Lowering:
             between = self.mapped(operands, hinge, coarse, shape, combine)
             return self.mapped([Stored(between, coarse)], Hinge(), out, shape)
         table = to_half(rows[:1] if (rows == rows[0]).all() else rows)
-        unchanged = to_half(hinge_rows(Hinge(), out.scale[:1], 0, out))
+        unchanged = to_half(hinge_rows(Hinge(), np.ones(1), 0, Format.uniform(out.dtype, zero=out.zero)))
         if len(operands) == 1 and sources[0][::2] == (out.dtype, out.zero) and (table == unchanged).all():
             return operands[0].node
         layer = Elementwise(sources, table, out.dtype, combine=combine)

@@ -36,8 +36,8 @@ def calibrate(
     if not len(samples):
         return Calibration(given, {})
     seen = collect(variants, samples, options.finetune_weights_method != "NoFineTuneWeights", advance)
-    ranges = choose_ranges(options.calibrate_method, seen.tensors, variants, samples)
-    return Calibration(replace(given, tensors={**ranges, **given.tensors}, measured=True), seen.patches)
+    found = choose_ranges(options.calibrate_method, seen.tensors, variants, samples)
+    return Calibration(replace(given, tensors={**found.tensors, **given.tensors}, rescaled=found.rescaled, measured=True), seen.patches)
 
 
 @dataclass(frozen=True)

@@ -3,67 +3,95 @@
 from __future__ import annotations
 
 import math
-import os
+from itertools import product
+from typing import Any
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from compiler.ir.graph import Variant
+from compiler.ir.graph import Node, Variant
+from compiler.fake.pointwise import Hinge
+from compiler.k230 import hardware as hw
+from compiler.quant.importance import importances
 from compiler.ir.types import F32
-from compiler.quant.scheme import TensorRange
-from compiler.quant.statistics import Extremes, Sample, kpu_values
+from compiler.quant.scheme import Scheme, TensorRange
+from compiler.quant.statistics import Observed, Sample, kpu_values
 
 BINS, LEVELS = 2048, 256
 PERCENTILE = 99.99
 NARROWEST = 1e-3
 """No channel's range is less than this share of its tensor's."""
-K1, K2, K3, K4 = map(float, os.environ.get("KK", "1,0.15,1,1.0").split(","))
+PULLS, MARGINS = (0, 0.12, 0.25, 0.45, 0.7, 1), (1, 1.12, 1.3, 1.6, 2.2, 3)
+"""Tried for each tensor: how far its channels' ranges are drawn to the widest, and by what factor they then grow."""
+CLIPPING_WEIGHT = 4.0
+"""Clipping errs always the same way, so unlike rounding it does not average out in later layers."""
+NOISE_PER_CYCLE = 3e-9
+"""A pass that only rescales channels must remove this share of noise for each cycle that it takes."""
 
 
 def choose_ranges(
-    method: str, seen: Mapping[str, Extremes], variants: Sequence[Variant], samples: Sequence[Sample]
-) -> dict[str, TensorRange]:
+    method: str, seen: Mapping[str, Observed], variants: Sequence[Variant], samples: Sequence[Sample]
+) -> Scheme:
+    graphs = [variant.graph for variant in variants]
+    weights = importances(graphs, seen)
+    limits = {name: (tensor.pooled().low, tensor.pooled().high) for name, tensor in seen.items()}
     if method == "Channel":
-        limits = {name: _by_channel(extremes) for name, extremes in seen.items()}
-    else:
-        limits = {name: (tensor.pooled().low, tensor.pooled().high) for name, tensor in seen.items()}
-    if method in _CLIPPERS:
+        clamps = {node.name: node.attrs.get("hinge") for graph in graphs for node in graph.nodes}
+        limits = {name: _by_channel(tensor, weights[name], clamps[name]) for name, tensor in seen.items()}
+    elif method in _CLIPPERS:
         for name, (counts, edges) in _histograms(limits, variants, samples).items():
             first, last = _CLIPPERS[method](counts, edges)
             limits[name] = edges[[first]], edges[[last]]
     ranges = {}
     for name, (low, high) in limits.items():
-        count, total, squares = seen[name].moments
-        deviation = math.sqrt(max(squares / count - (total / count) ** 2, 0))
-        ranges[name] = TensorRange(low.astype(F32), high.astype(F32), float(total / count), deviation)
-    return ranges
+        # Tables should be best where the channels that matter most spend their time.
+        tensor, share = seen[name], weights[name] / (weights[name].sum() or 1)
+        mean = float(share @ tensor.mean)
+        deviation = math.sqrt(share @ (tensor.variance + (tensor.mean - mean) ** 2))
+        ranges[name] = TensorRange(low.astype(F32), high.astype(F32), mean, deviation)
+    operands = (node for graph in graphs for node in graph.nodes if node.op == "kpu_operand")
+    rescaled = (x.name for x in operands if x.name in weights and _pays(x, ranges[x.inputs[0].name], weights[x.name]))
+    return Scheme(ranges, rescaled=tuple(dict.fromkeys(rescaled)), measured=True)
 
 
-def _by_channel(seen: Extremes) -> tuple[np.ndarray, np.ndarray]:
-    """Each channel's own range, with room for inputs that calibration did not see.
+def _pays(operand: Node, range: TensorRange, weight: np.ndarray) -> bool:
+    low, high = range.by_channel(len(weight))
+    saved = weight @ ((high.max() - low.min()) ** 2 - (high - low) ** 2) / (12 * LEVELS**2)
+    return bool(saved > NOISE_PER_CYCLE * operand.type.size / hw.MFU_ELEMENTS_PER_CYCLE)
 
-    A clipped value costs far more than a coarser step. So a range grows by how much the channel's peak varies among
-    samples, and the more the peaks vary, the closer each channel is drawn to the widest.
-    """
-    count, total, squares = seen.peaks
-    peak = np.maximum(-seen.low, seen.high).astype(np.float64)
-    live, widest = peak > 0, peak.max()
-    if not widest:
-        return seen.low, seen.high
-    mean = total / count
-    spread = np.sqrt(np.maximum(squares / count - mean**2, 0)) if count.min() > 1 else mean / 2
-    scarcity = (8 / count.mean()) ** 0.25
-    pull = np.clip((np.mean(spread[live] / mean[live]) - K2) * K3 * scarcity, 0, 1)
-    grown = np.where(live, np.maximum(peak + K1 * scarcity * spread, NARROWEST * widest), np.median(peak[live]))
-    reach = np.minimum(grown ** (1 - pull) * grown.max() ** pull, K4 * widest)
-    # The sides grow in proportion, but a channel that is drawn far takes on the whole tensor's balance.
-    own = np.clip(peak / reach, 0, 1)
-    sides = (np.minimum(seen.low, 0), np.maximum(seen.high, 0))
-    low, high = (
-        side + (1 - own) * reach * (np.abs(side).max() / widest) * sign
-        for side, sign in zip(sides, (-1, 1), strict=True)
-    )
-    return (low if seen.low.min() < 0 else np.minimum(seen.low, seen.low.min())), high
+
+def _by_channel(seen: Observed, weight: np.ndarray, hinge: Hinge | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each channel's own range, with as much room for unseen inputs as cross-validation shows it to need."""
+    lows, highs, squares = np.array(seen.each, np.float64).swapaxes(0, 1)
+    below, above = np.maximum(-seen.low, 0), np.maximum(seen.high, 0)
+    low = -_reach(below, np.maximum(-lows, 0), above, squares, weight, seen.pixels) if below.any() else seen.low
+    high = _reach(above, np.maximum(highs, 0), below, squares, weight, seen.pixels) if above.any() else seen.high
+    return (np.maximum(low, hinge.low), np.minimum(high, hinge.high)) if hinge else (low, high)
+
+
+def _reach(
+    peak: np.ndarray, peaks: np.ndarray, other_side: np.ndarray, squares: np.ndarray, weight: np.ndarray, pixels: int
+) -> np.ndarray:
+    """One side of the range. `peaks` and `squares` have a row for each sample, which is left out in turn."""
+    if len(peaks) < 3:
+        return _widened(peak, 0.7, 1.3)
+    some = slice(None, None, len(peak) // 512 + 1)
+    second, first = np.sort(peaks, 0)[-2:]
+    without = np.where(peaks == first, second, first)
+    pulls, margins = np.array(list(product(PULLS, MARGINS)), F32).T
+    reach = _widened(without, pulls[:, None, None], margins[:, None, None], some)
+    lost = np.maximum(1 - reach / np.maximum(peaks[:, some], 1e-30).astype(F32), 0) ** 2
+    # The peak alone is cut at first; as the range shrinks to nothing, all of the channel's energy is.
+    clipping = lost * ((peaks**2 / pixels)[:, some] + lost * squares[:, some])
+    rounding = (reach + other_side[some]) ** 2 / (12 * LEVELS**2)
+    best = ((rounding + CLIPPING_WEIGHT * clipping).sum(1) @ weight[some]).argmin()
+    return _widened(peak, pulls[best], margins[best])
+
+
+def _widened(peak: np.ndarray, pull: Any, margin: Any, some: slice = slice(None)) -> np.ndarray:
+    widest = np.maximum(peak.max(-1, keepdims=True), 1e-30).astype(F32)
+    share = np.maximum(peak[..., some] / widest, NARROWEST).astype(F32)
+    return widest * np.minimum(share ** (1 - pull) * margin, np.sqrt(margin))
 
 
 def _histograms(

@@ -54,5 +54,7 @@ class Scheme:
     """Ranges by output channel that stand in place of the weights' own."""
     roundings: Mapping[str, Rounding] = field(default_factory=dict)
     """By the layer's name."""
+    rescaled: tuple[str, ...] = ()
+    """The operands whose channels get scales of their own even where that takes a pass."""
     measured: bool = False
     """The ranges cover the compiler's own tensors too, because they come from calibration."""

@@ -60,6 +60,7 @@ class _Rounding(_Strict):
 class _Extension(_Strict):
     Version: Literal[1]
     Measured: bool
+    Rescaled: list[str]
     Roundings: dict[str, _Rounding]
 
 
@@ -80,6 +81,7 @@ def read_scheme(source: Path | bytes, graphs: Iterable[Graph], strict: bool) -> 
         types={name: TYPES[entry.DataType] for name, entry in entries.items()},
         weights={name: range for name, range in ranges.items() if strict and name in weights},
         roundings=_roundings(parsed.Kpuforge.Roundings) if parsed.Kpuforge else {},
+        rescaled=tuple(parsed.Kpuforge.Rescaled) if parsed.Kpuforge else (),
         measured=bool(parsed.Kpuforge and parsed.Kpuforge.Measured),
     )
     names = {node.name for node in nodes} - {""}
@@ -177,7 +179,7 @@ def write_scheme(scheme: Scheme, weights: Mapping[str, np.ndarray], defaults: tu
         name: {"Checksum": checksum, "Steps": _text(_packed(steps)), "Bias": _text(bias.astype("<f4").tobytes())}
         for name, (checksum, steps, bias) in scheme.roundings.items()
     }
-    extension = {"Version": 1, "Measured": scheme.measured, "Roundings": roundings}
+    extension = {"Version": 1, "Measured": scheme.measured, "Rescaled": scheme.rescaled, "Roundings": roundings}
     lines = ",\n".join("  " + json.dumps(entry) for entry in entries)
     return f'{{"Version": "1.0", "Model": null, "Outputs": [\n{lines}\n],\n"Kpuforge": {json.dumps(extension)}}}\n'
 

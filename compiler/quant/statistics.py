@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
 import numpy as np
 
+from compiler.fake.pointwise import Hinge
 from compiler.ir.dims import resolve
 from compiler.ir.graph import Graph, Node, Variant
 from compiler.ir.types import F32
@@ -22,39 +24,62 @@ Sample = Sequence[np.ndarray]
 BLOCK_COLUMNS = 192
 """Weights compensate each other's rounding within blocks of about this many."""
 PATCHES_PER_SAMPLE, MAX_PATCHES = 384, 8192
-MOMENT_VALUES = 4096
+MOMENT_PIXELS = 512
+"""Of each channel of a sample, about this many values go into its mean and variance."""
+KEPT_SAMPLES = 32
 
 
 @dataclass
-class Extremes:
-    """Of one tensor, for each channel. `peaks` are the count, sum and sum of squares of each sample's largest size."""
+class Observed:
+    """One tensor. The last axis of every array is its channels."""
 
     low: np.ndarray
     high: np.ndarray
-    peaks: np.ndarray
-    moments: np.ndarray
-    """The count, sum and sum of squares of some of its values."""
+    each: list[np.ndarray]
+    """For the first samples: the least value, the greatest, and the mean square."""
+    sums: np.ndarray
+    """Over samples: of 1, the mean, the mean square, and the share of values that its layer did not clamp."""
+    pixels: int
 
     @staticmethod
-    def of(x: np.ndarray) -> Extremes:
+    def of(x: np.ndarray, hinge: Hinge | None = None) -> Observed:
         rows = x.reshape(*x.shape[:2], -1)
         low, high = rows.min((0, 2)), rows.max((0, 2))
         if not (low.min() > -INFINITE and high.max() < INFINITE):
-            return Extremes.of(np.where(np.abs(x) < INFINITE, x, 0))
-        peak = np.maximum(-low, high).astype(np.float64)
-        some = rows.ravel()[:: x.size // MOMENT_VALUES | 1].astype(np.float64)
-        moments = np.array([some.size, some.sum(), some @ some])
-        return Extremes(low, high, np.stack([np.ones_like(peak), peak, peak * peak]), moments)
+            return Observed.of(np.where(np.abs(x) < INFINITE, x, 0), hinge)
+        stride = rows.shape[2] // MOMENT_PIXELS
+        stride = next(step for step in count(max(stride, 1)) if math.gcd(step, x.shape[3]) == 1)  # every column
+        some, ones = np.ascontiguousarray(rows[:, :, ::stride]), np.ones(len(low))
+        squares = np.einsum("ncp,ncp->c", some, some) / (some.size / len(low))
+        free = ones
+        if hinge and hinge.is_clamped:
+            free = ((some > hinge.low.astype(F32)[:, None]) & (some < hinge.high.astype(F32)[:, None])).mean((0, 2), F32)
+        sums = np.stack([ones, some.mean((0, 2)), squares, free])
+        return Observed(low, high, [np.stack([low, high, squares])], sums, x.size // len(low))
 
-    def merged(self, other: Extremes) -> Extremes:
+    def merged(self, other: Observed) -> Observed:
         if len(self.low) != len(other.low):  # the channel axis is an open dimension
             return self.pooled().merged(other.pooled())
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return Extremes(low, high, self.peaks + other.peaks, self.moments + other.moments)
+        return Observed(low, high, (self.each + other.each)[:KEPT_SAMPLES], self.sums + other.sums, self.pixels)
 
-    def pooled(self) -> Extremes:
-        peaks = self.peaks[:, [self.peaks[1].argmax()]]
-        return Extremes(self.low.min(keepdims=True), self.high.max(keepdims=True), peaks, self.moments)
+    def pooled(self) -> Observed:
+        each = [np.array([[low.min()], [high.max()], [squares.mean()]]) for low, high, squares in self.each]
+        ends = self.low.min(keepdims=True), self.high.max(keepdims=True)
+        return Observed(*ends, each, self.sums.mean(1, keepdims=True), self.pixels * len(self.low))
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.sums[1] / self.sums[0]
+
+    @property
+    def variance(self) -> np.ndarray:
+        squares = self.sums[2] / self.sums[0]
+        return np.maximum(squares - self.mean**2, 1e-4 * squares)
+
+    @property
+    def activity(self) -> np.ndarray:
+        return self.sums[3] / self.sums[0]
 
 
 @dataclass
@@ -92,7 +117,7 @@ class Patches:
 class Statistics:
     """By name, so that buckets and time steps pool theirs."""
 
-    tensors: dict[str, Extremes] = field(default_factory=dict)
+    tensors: dict[str, Observed] = field(default_factory=dict)
     patches: dict[str, Patches] = field(default_factory=dict)
 
 
@@ -139,7 +164,7 @@ def collect(
     found = Statistics()
     for graph, node, value in kpu_values(variants, counted()):
         if node.op != "kpu_operand":
-            new, old = Extremes.of(value), found.tensors.get(node.name)
+            new, old = Observed.of(value, node.attrs.get("hinge")), found.tensors.get(node.name)
             found.tensors[node.name] = old.merged(new) if old else new
             continue
         for user in graph.users[node] if with_patches else ():
