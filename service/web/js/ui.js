@@ -85,10 +85,10 @@ export function Facts({ of }) {
   return html`<dl class="facts">${known.map(([term, value]) => html`<dt>${term}</dt><dd>${value}</dd>`)}</dl>`;
 }
 
-export function Signature({ inputs, outputs }) {
+export function Signature({ inputs, outputs, more }) {
   const list = (ports) =>
     ports.map((port) => html`<div><code>${port.name}</code> <span class="quiet">${port.dtype} ${port.shape.join(" × ")}</span></div>`);
-  return html`<${Facts} of=${{ Takes: list(inputs), Gives: list(outputs) }} />`;
+  return html`<${Facts} of=${{ Takes: list(inputs), Gives: list(outputs), ...more }} />`;
 }
 
 export function Search({ label, value, onChange }) {

@@ -140,7 +140,6 @@ def test_the_pass_explorer_shows_what_a_pass_changed(page, server, finished):
 def test_compiling_again_keeps_the_photos_and_the_two_jobs_can_be_compared(page, server, finished):
     page.goto(f"{server.url}/#/jobs/{finished.id}")
     page.get_by_role("link", name="Compile again with changes").click()
-    page.get_by_text("Options", exact=True).click()
     page.get_by_label("schedule").select_option("serial")
     button(page, "Compile").click()
     again = compiled_job(page, server)

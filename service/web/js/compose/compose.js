@@ -4,7 +4,7 @@ import { html, Loaded, Notice, useLoad, useState, useTitle } from "../ui.js";
 import { FileButton } from "./drop.js";
 import { ModelStep } from "./model.js";
 import { changed, OptionChips, OptionsForm, withoutDefaults } from "./options.js";
-import { presetOptions, Presets, suggestedPreset } from "./presets.js";
+import { presetBehind, presetOptions, Presets, suggestedPreset } from "./presets.js";
 import { SamplesStep } from "./samples.js";
 import { reusing, submitJob } from "./submit.js";
 
@@ -17,7 +17,10 @@ async function prepare(again) {
   const start = { model: null, files: [], kept: 0, preset: null, edits: {} };
   if (again) {
     const job = await getJson(jobPath(again));
-    Object.assign(start, reusing(job), { model: await getJson(job.links.model), preset: "custom", edits: withoutDefaults(job.options, schema) });
+    const model = await getJson(job.links.model);
+    const preset = presetBehind(job.options, presets, model);
+    const edits = without(withoutDefaults(job.options, schema), Object.keys(presetOptions(presets[preset], model)));
+    Object.assign(start, reusing(job), { model, preset, edits });
   }
   return { limits, schema, presets, start };
 }
@@ -75,7 +78,7 @@ function Form({ limits, schema, presets, start }) {
       <h2>Kind of model</h2>
       <${Presets} presets=${presets} summary=${model} chosen=${preset} onChoose=${choose} />
       ${Object.keys(options).length > 0 && html`<${OptionChips} options=${options} />`}
-      <details>
+      <details open=${Boolean(start.model)}>
         <summary>Options</summary>
         <${OptionsForm} schema=${schema} options=${options} onChange=${edit} />
         <${Scheme} draft=${draft} update=${update} />

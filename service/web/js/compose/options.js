@@ -2,7 +2,7 @@
 import { html, useState } from "../ui.js";
 
 const GROUPS = ["model", "preprocess", "quantisation", "shapes", "output"];
-const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+export const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 
 function number(text) {
   if (text.trim() === "" || !Number.isFinite(Number(text))) throw new Error(`“${text.trim()}” is not a number.`);
@@ -86,6 +86,8 @@ export function withoutDefaults(options, schema) {
 
 export function OptionsForm({ schema, options, onChange }) {
   const fields = Map.groupBy(Object.entries(schema.properties), ([, field]) => field.group);
+  // The switch that a group is named after governs the rest, so it comes first.
+  for (const [group, members] of fields) members.sort(([a], [b]) => (b === group) - (a === group));
   return [...new Set([...GROUPS, ...fields.keys()])].map(
     (group) => html`<fieldset>
       <legend>${group}</legend>

@@ -1,5 +1,6 @@
 // Presets, from the file that the command line reads too (service/presets.py).
 import { html } from "../ui.js";
+import { same } from "./options.js";
 
 function imageInput({ inputs }) {
   const [input] = inputs;
@@ -23,6 +24,14 @@ export function suggestedPreset(summary) {
   if (summary.quantised) return "quantised";
   const ultralytics = imageInput(summary)?.name === "images" && summary.outputs[0]?.name === "output0";
   return ultralytics ? "yolo" : "custom";
+}
+
+/** The preset that a job's options began as: of those that they agree with, the one that sets the most. */
+export function presetBehind(options, presets, summary) {
+  const agreeing = Object.keys(presets)
+    .map((name) => [name, Object.entries(presetOptions(presets[name], summary) ?? {})])
+    .filter(([, values]) => values.length && values.every(([key, value]) => same(options[key], value)));
+  return agreeing.sort(([, a], [, b]) => b.length - a.length)[0]?.[0] ?? "custom";
 }
 
 export function Presets({ presets, summary, chosen, onChoose }) {

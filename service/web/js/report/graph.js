@@ -93,7 +93,10 @@ export function GraphView({ report, picked, onPick }) {
   useEffect(() => {
     const box = drawing.boxes.find(({ layer }) => layer.name === picked) ?? drawing.boxes[0];
     const view = frame.current;
-    if (box) view.scrollTo(box.x * zoom - view.clientWidth / 2, box.y * zoom - view.clientHeight / 2);
+    if (picked !== null) view.scrollIntoView({ block: "nearest" });
+    // A layer that was clicked is in sight already, and should not jump away from the pointer.
+    const clicked = view.contains(document.activeElement);
+    if (box && !clicked) view.scrollTo(box.x * zoom - view.clientWidth / 2, box.y * zoom - view.clientHeight / 2);
   }, [drawing, picked, zoom]);
 
   const parts = Array.from({ length: Math.ceil(layers.length / LAYERS_PER_PART) }, (_, index) => {

@@ -1,12 +1,12 @@
 // Where the error and the time come from, and what the kmodel takes and gives.
 import * as format from "../format.js";
-import { Facts, html, LayerLink, Signature, Table } from "../ui.js";
+import { html, LayerLink, Signature, Table } from "../ui.js";
 import { LayerChart } from "./chart.js";
 import { layerMs } from "./layers.js";
 
 const ERROR_SERIES = [
-  { label: "With earlier layers'", colour: "--trace", type: "line", value: (layer) => layer.error },
-  { label: "Its own", colour: "--kpu", value: (layer) => layer.own_error },
+  { label: "Accumulated", colour: "--trace", type: "line", value: (layer) => layer.error },
+  { label: "The layer's own", colour: "--kpu", value: (layer) => layer.own_error },
 ];
 const TIME_SERIES = ["kpu", "cpu"].map((place) => ({
   label: place.toUpperCase(),
@@ -14,7 +14,7 @@ const TIME_SERIES = ["kpu", "cpu"].map((place) => ({
   value: (layer) => (layer.placement === place ? layerMs(layer) : null),
 }));
 
-function Accuracy({ report: { accuracy, quantisation }, onPick }) {
+function Accuracy({ report: { accuracy, quantisation } }) {
   const simulated = accuracy.some((output) => output.simulator_cosine != null);
   const mixed = quantisation?.mixed_precision;
   const outputs = {
@@ -23,18 +23,23 @@ function Accuracy({ report: { accuracy, quantisation }, onPick }) {
     Error: (output) => format.percent(output.error),
     ...(simulated && { Simulator: (output) => format.cosine(output.simulator_cosine) }),
   };
-  const weakest = {
-    "Weakest layer": (layer) => html`<${LayerLink} name=${layer.name} onPick=${onPick} />`,
-    "Own error": (layer) => format.percent(layer.own_error),
-    Remedy: (layer) => layer.remedy,
-  };
   return html`<section class="card">
     <h2>Accuracy</h2>
     <${Table} label="Accuracy by output" columns=${outputs} items=${accuracy} numeric=${["Cosine", "Error", "Simulator"]} />
-    ${quantisation && html`<p class="quiet">Measured on: ${quantisation.measured_on}</p>`}
+    ${quantisation && html`<p class="quiet">Against the float model, on ${quantisation.measured_on}.</p>`}
     ${mixed && html`<p>${mixed.note}</p>`}
-    ${quantisation?.weakest.length > 0 &&
-    html`<${Table} label="Weakest layers" columns=${weakest} items=${quantisation.weakest} numeric=${["Own error"]} />`}
+  </section>`;
+}
+
+function Weakest({ layers, onPick }) {
+  const columns = {
+    Layer: (layer) => html`<${LayerLink} name=${layer.name} onPick=${onPick} />`,
+    "Own error": (layer) => format.percent(layer.own_error),
+    Remedy: (layer) => html`<span class="prose">${layer.remedy}</span>`,
+  };
+  return html`<section class="card wide">
+    <h2>Layers that lose the most</h2>
+    <${Table} label="Weakest layers" columns=${columns} items=${layers} numeric=${["Own error"]} />
   </section>`;
 }
 
@@ -53,7 +58,7 @@ function Buckets({ buckets }) {
 export function Overview({ report, onPick }) {
   const { layers, estimate } = report;
   const costs = {
-    "Least possible": format.milliseconds(estimate.bound_ms),
+    "Latency floor": `${format.milliseconds(estimate.bound_ms)}, from arithmetic and memory traffic alone`,
     "DDR traffic": format.bytes(estimate.ddr_bytes),
     "KPU launches": estimate.launches,
   };
@@ -63,10 +68,10 @@ export function Overview({ report, onPick }) {
     <${LayerChart} label="Estimated time by layer" layers=${layers} series=${TIME_SERIES} show=${format.milliseconds} onPick=${onPick} />
     <section class="card">
       <h2>The kmodel</h2>
-      <${Signature} ...${report} />
-      <${Facts} of=${costs} />
+      <${Signature} ...${report} more=${costs} />
     </section>
-    ${report.accuracy.length > 0 && html`<${Accuracy} report=${report} onPick=${onPick} />`}
+    ${report.accuracy.length > 0 && html`<${Accuracy} report=${report} />`}
     ${report.buckets.length > 1 && html`<${Buckets} buckets=${report.buckets} />`}
+    ${report.quantisation?.weakest.length > 0 && html`<${Weakest} layers=${report.quantisation.weakest} onPick=${onPick} />`}
   </div>`;
 }
