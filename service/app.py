@@ -6,11 +6,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fastapi import Depends, FastAPI
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
+from starlette.routing import compile_path
 
 from service.access import authenticate
 from service.context import Context
@@ -29,6 +30,14 @@ class _Api(FastAPI):
             described.pop("$defs", None)
             schema["components"]["schemas"][model.__name__] = described
         return schema
+
+
+def _wrong_method(request: Request, _: Exception) -> Response:
+    """The router's own `Allow` names only the first route that has the path."""
+    paths = request.app.openapi()["paths"].items()
+    methods = next((methods for path, methods in paths if compile_path(path)[0].match(request.scope["path"])), ["get"])
+    allowed = ", ".join(methods).upper()
+    return explain(HTTPException(405, f"This path takes {allowed}.", {"Allow": allowed}))
 
 
 def create_app(context: Context) -> FastAPI:
@@ -51,6 +60,7 @@ def create_app(context: Context) -> FastAPI:
     app.router.default = StaticFiles(directory=Path(__file__).with_name("web"), html=True, check_dir=False)
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, lambda _, error: explain(error))
+    app.add_exception_handler(405, _wrong_method)
     app.add_middleware(Envelope, metrics=app.state.metrics)
     if origins := context.settings.allowed_origins:
         app.add_middleware(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import signal
 import socket
 import threading
@@ -92,10 +93,10 @@ class Worker:
                     log.exception("The attempt broke off", extra={"job_id": job.id})
 
     def _threads_per_job(self) -> int:
-        """A lone job gets every core; with more in sight, each gets its share."""
         in_sight = select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED)).limit(self._settings.concurrency).subquery()
         with self._engine.connect() as db:
-            return max(1, usable_cores() // (db.scalar(select(func.count()).select_from(in_sight)) or 1))
+            rivals = db.scalar(select(func.count()).select_from(in_sight)) or 1
+        return min(self._settings.threads_per_job, share_of_cores(usable_cores(), os.getloadavg()[0], rivals))
 
     def _announce(self) -> None:
         with self._engine.begin() as db:
@@ -121,6 +122,11 @@ class Worker:
                 self._stopping.wait(seconds)
 
         threading.Thread(target=repeat, daemon=True).start()
+
+
+def share_of_cores(cores: int, load: float, job_count: int) -> int:
+    """Only idle cores count: BLAS threads spin for each other, so on a busy machine two are far slower than one."""
+    return max(1, min(cores // job_count, round(cores - load)))
 
 
 def on_stop_signal(action: Callable[[], None]) -> None:

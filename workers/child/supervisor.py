@@ -34,12 +34,13 @@ class Supervisor:
         """Starts the warm parent, unless it is alive."""
         with self._lock:
             if self._parent is None or self._parent[0].poll() is not None:
+                harmless = {key: value for key, value in os.environ.items() if not key.startswith(_SECRET_PREFIXES)}
                 ours, theirs = socket.socketpair()
                 with theirs:
                     process = subprocess.Popen(
                         [sys.executable, "-P", "-u", "-m", "workers.child.warm_parent"],
                         stdin=theirs.fileno(),
-                        env={key: value for key, value in os.environ.items() if not key.startswith(_SECRET_PREFIXES)},
+                        env=harmless | {"OPENBLAS_NUM_THREADS": "1"},  # It forks, so only its children have threads.
                         start_new_session=True,  # Ctrl-C is for the worker to act on.
                     )
                 self._parent = process, ours

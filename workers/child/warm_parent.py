@@ -93,8 +93,7 @@ def _run(request: Request, send: tasks.Send, blas: ThreadpoolController) -> None
         os.dup2(output, stream.fileno())
     faulthandler.enable()
     os.nice(5)  # The API stays quick on a machine that it shares with compiles.
-    for library in blas.lib_controllers:
-        library.set_num_threads(min(request.threads, library.num_threads))
+    blas.limit(limits=request.threads)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # The supervisor watches resident memory. This stops a single huge allocation between two of its looks.
     ceiling = psutil.Process().memory_info().vms + 2 * request.limits.max_job_memory_mb * MB

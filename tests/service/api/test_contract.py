@@ -89,7 +89,7 @@ def test_the_page_is_served_under_a_strict_policy_and_unknown_paths_are_problems
     assert "default-src 'none'" in policy and "http" not in policy and "unsafe" not in policy
     for path in ("/v1/nothing", "/%2e%2e/app.py"):
         problem(server.http.get(path), 404)
-    problem(server.http.put("/v1/jobs"), 405)
+    assert server.http.put("/v1/jobs").headers["allow"] == "POST, GET"
 
 
 def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_schema(server, ann, tmp_path):
