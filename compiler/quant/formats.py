@@ -174,15 +174,16 @@ class _Solver:
     def _made_as_integers(self, node: Node, dtype: np.dtype, users: Mapping[Node, list[Node]]) -> bool:
         """Whether the operand's tensor is stored as the PU wants it, rather than in float16 with a converted copy."""
         made_by = x = node.inputs[0]
+        rescaled = node.name in self.scheme.rescaled
         while is_move(made_by) and made_by.op != "concat" and not made_by.inputs[0].is_const:
             made_by = made_by.inputs[0]
         if made_by.op == "pool" or any(user.op == "from_kpu" for user in users[x]):
             return False
         if dtype != U8:
-            return not is_move(x) and len(users[x]) == 1
+            return not is_move(x) and len(users[x]) == 1 and not (x in self.one_table and rescaled)
         if KEEP and x.op == "kpu_map" and any(user.op != "kpu_operand" for user in users[x]):
             return False
-        return x not in self.one_table or node.name not in self.scheme.rescaled
+        return not (x in self.one_table and rescaled)
 
     def _tie_move(self, node: Node) -> None:
         ids, start = self._ids(node), 0

@@ -26,7 +26,7 @@ from compiler.ops import const, make
 from compiler.quant.filters import Filters
 from compiler.quant.formats import HALF_CEILING, INPUT_RANGE, INT16_LIMIT, PER_STEP, Format, collapsed, range_of
 from compiler.quant.scheme import Scheme
-from compiler.quant.tables import SLOPES, act0_table, curve_table, hinge_rows
+from compiler.quant.tables import SLOPES, Domain, act0_table, curve_table, hinge_rows
 
 MAX_SLOPE = 2.0**15
 TAME = 2.0**-3, 180.0
@@ -188,7 +188,8 @@ class _Lowering:
         key = node.name, gain, out.dtype, out.zero, float(out.scale[0])
         if key not in self.tables:
             bounds = float(hinge.low.min()), float(hinge.high.max())
-            self.tables[key] = curve_table(node["curve"], seen, bounds, gain, out)
+            domain = Domain(seen.bounds, bounds, self.scheme.focus.get(node.name), gain)
+            self.tables[key] = curve_table(node["curve"], domain, out)
         source = Source(held.format.dtype, 1.0, held.format.zero)
         return self.layer(Elementwise((source,), self.tables[key], out.dtype), [held.node], out.dtype)
 

@@ -10,6 +10,8 @@ import numpy as np
 from compiler.fake.fused_ops import FILTERS
 from compiler.ir.graph import Node, Variant
 from compiler.options import CompileOptions
+from compiler.quant.budget import worth_raising
+from compiler.quant.importance import importances
 from compiler.quant.filters import Filters
 from compiler.quant.formats import choose_formats, range_of
 from compiler.quant.lowering import Lowered, lower
@@ -36,8 +38,13 @@ def calibrate(
     if not len(samples):
         return Calibration(given, {})
     seen = collect(variants, samples, options.finetune_weights_method != "NoFineTuneWeights", advance)
-    found = choose_ranges(options.calibrate_method, seen.tensors, variants, samples)
-    return Calibration(replace(given, tensors={**found.tensors, **given.tensors}, rescaled=found.rescaled, measured=True), seen.patches)
+    importance = importances([variant.graph for variant in variants], seen.tensors)
+    found = choose_ranges(options.calibrate_method, seen.tensors, importance, variants, samples)
+    scheme = replace(found, tensors={**found.tensors, **given.tensors}, types=given.types, weights=given.weights)
+    if options.int16_budget and options.quant_type != "int16" != options.w_quant_type:
+        raised = worth_raising(variants[-1].graph, scheme, importance, options.int16_budget)
+        scheme = replace(scheme, types={**given.types, **dict.fromkeys(raised, "int16")})
+    return Calibration(scheme, seen.patches)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from itertools import product
 from typing import Any
 from collections.abc import Callable, Mapping, Sequence
@@ -12,13 +11,13 @@ import numpy as np
 from compiler.ir.graph import Node, Variant
 from compiler.fake.pointwise import Hinge
 from compiler.k230 import hardware as hw
-from compiler.quant.importance import importances
 from compiler.ir.types import F32
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.quant.statistics import Observed, Sample, kpu_values
 
 BINS, LEVELS = 2048, 256
 PERCENTILE = 99.99
+FOCUS_CHANNELS = 48
 NARROWEST = 1e-3
 """No channel's range is less than this share of its tensor's."""
 PULLS, MARGINS = (0, 0.12, 0.25, 0.45, 0.7, 1), (1, 1.12, 1.3, 1.6, 2.2, 3)
@@ -30,10 +29,9 @@ NOISE_PER_CYCLE = 3e-9
 
 
 def choose_ranges(
-    method: str, seen: Mapping[str, Observed], variants: Sequence[Variant], samples: Sequence[Sample]
+    method: str, seen: Mapping[str, Observed], weights: Mapping[str, np.ndarray], variants: Sequence[Variant], samples: Sequence[Sample]
 ) -> Scheme:
     graphs = [variant.graph for variant in variants]
-    weights = importances(graphs, seen)
     limits = {name: (tensor.pooled().low, tensor.pooled().high) for name, tensor in seen.items()}
     if method == "Channel":
         clamps = {node.name: node.attrs.get("hinge") for graph in graphs for node in graph.nodes}
@@ -42,16 +40,19 @@ def choose_ranges(
         for name, (counts, edges) in _histograms(limits, variants, samples).items():
             first, last = _CLIPPERS[method](counts, edges)
             limits[name] = edges[[first]], edges[[last]]
-    ranges = {}
-    for name, (low, high) in limits.items():
-        # Tables should be best where the channels that matter most spend their time.
-        tensor, share = seen[name], weights[name] / (weights[name].sum() or 1)
-        mean = float(share @ tensor.mean)
-        deviation = math.sqrt(share @ (tensor.variance + (tensor.mean - mean) ** 2))
-        ranges[name] = TensorRange(low.astype(F32), high.astype(F32), mean, deviation)
+    ranges = {name: TensorRange(low.astype(F32), high.astype(F32)) for name, (low, high) in limits.items()}
+    tables = (node for graph in graphs for node in graph.nodes if node.op == "kpu_table")
+    focus = {node.name: _focus(seen[node.inputs[0].name], weights[node.name]) for node in tables}
     operands = (node for graph in graphs for node in graph.nodes if node.op == "kpu_operand")
     rescaled = (x.name for x in operands if x.name in weights and _pays(x, ranges[x.inputs[0].name], weights[x.name]))
-    return Scheme(ranges, rescaled=tuple(dict.fromkeys(rescaled)), measured=True)
+    return Scheme(ranges, focus=focus, rescaled=tuple(dict.fromkeys(rescaled)), measured=True)
+
+
+def _focus(source: Observed, weight: np.ndarray) -> np.ndarray:
+    """A table should be best where the channels that matter most spend their time."""
+    weight = weight if len(weight) == len(source.low) else np.ones(len(source.low))
+    top = np.argsort(-weight, kind="stable")[:FOCUS_CHANNELS]
+    return np.stack([source.mean[top], np.sqrt(source.variance[top]), weight[top] / (weight[top].sum() or 1)]).astype(F32)
 
 
 def _pays(operand: Node, range: TensorRange, weight: np.ndarray) -> bool:

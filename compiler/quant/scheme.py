@@ -10,12 +10,10 @@ import numpy as np
 
 
 class TensorRange(NamedTuple):
-    """float32 arrays of one value, or of one for each channel. Tables are fitted best around `mean`."""
+    """float32 arrays of one value, or of one for each channel."""
 
     low: np.ndarray
     high: np.ndarray
-    mean: float | None = None
-    deviation: float | None = None
 
     @staticmethod
     def between(low: float, high: float) -> TensorRange:
@@ -54,6 +52,8 @@ class Scheme:
     """Ranges by output channel that stand in place of the weights' own."""
     roundings: Mapping[str, Rounding] = field(default_factory=dict)
     """By the layer's name."""
+    focus: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """By a table's name, where its input lies: the mean, deviation and weight of some channels, as three rows."""
     rescaled: tuple[str, ...] = ()
     """The operands whose channels get scales of their own even where that takes a pass."""
     measured: bool = False

@@ -10,6 +10,7 @@ import difflib
 import json
 import zlib
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -39,8 +40,6 @@ class _Ends(_Strict):
 class _Detail(_Strict):
     Channels: Base64Bytes = b""
     """Little-endian float32: each channel's least value, then each one's greatest."""
-    Mean: float | None = None
-    Deviation: float | None = None
 
 
 class _Entry(_Strict):
@@ -60,6 +59,7 @@ class _Rounding(_Strict):
 class _Extension(_Strict):
     Version: Literal[1]
     Measured: bool
+    Focus: dict[str, Base64Bytes]
     Rescaled: list[str]
     Roundings: dict[str, _Rounding]
 
@@ -80,10 +80,11 @@ def read_scheme(source: Path | bytes, graphs: Iterable[Graph], strict: bool) -> 
         tensors={name: range for name, range in ranges.items() if name not in weights},
         types={name: TYPES[entry.DataType] for name, entry in entries.items()},
         weights={name: range for name, range in ranges.items() if strict and name in weights},
-        roundings=_roundings(parsed.Kpuforge.Roundings) if parsed.Kpuforge else {},
-        rescaled=tuple(parsed.Kpuforge.Rescaled) if parsed.Kpuforge else (),
-        measured=bool(parsed.Kpuforge and parsed.Kpuforge.Measured),
     )
+    if own := parsed.Kpuforge:
+        focus = {name: _floats(rows, 3).reshape(3, -1) for name, rows in own.Focus.items()}
+        roundings, rescaled = _roundings(own.Roundings), tuple(own.Rescaled)
+        scheme = replace(scheme, roundings=roundings, focus=focus, rescaled=rescaled, measured=own.Measured)
     names = {node.name for node in nodes} - {""}
     unknown = [entry.Name for entry in parsed.Outputs if not _is_of(entry, names)]
     if not unknown:
@@ -137,7 +138,7 @@ def _range(entry: _Entry) -> TensorRange:
     # An edited DataRange no longer covers the channels exactly, and then it alone counts.
     if channels.size and (channels[0].min(), channels[1].max()) == (low.min(), high.max()):
         low, high = channels
-    return TensorRange(low, high, detail.Mean, detail.Deviation if detail.Mean is not None else None)
+    return TensorRange(low, high)
 
 
 def _roundings(entries: Mapping[str, _Rounding]) -> dict[str, Rounding]:
@@ -170,7 +171,7 @@ def write_scheme(scheme: Scheme, weights: Mapping[str, np.ndarray], defaults: tu
     for name, range in scheme.tensors.items():
         entry = _entry(name, scheme.types.get(name, defaults[0]), *([end] for end in range.bounds), False)
         channels = np.stack([range.low, range.high]).astype("<f4").tobytes() * (len(range.low) > 1)
-        entry["Kpuforge"] = {"Mean": range.mean, "Deviation": range.deviation, "Channels": _text(channels)}
+        entry["Kpuforge"] = {"Channels": _text(channels)}
         entries.append(entry)
     for name, array in weights.items():
         rows = array.reshape(len(array) if by_channel else 1, -1)
@@ -179,7 +180,8 @@ def write_scheme(scheme: Scheme, weights: Mapping[str, np.ndarray], defaults: tu
         name: {"Checksum": checksum, "Steps": _text(_packed(steps)), "Bias": _text(bias.astype("<f4").tobytes())}
         for name, (checksum, steps, bias) in scheme.roundings.items()
     }
-    extension = {"Version": 1, "Measured": scheme.measured, "Rescaled": scheme.rescaled, "Roundings": roundings}
+    focus = {name: _text(rows.astype("<f4").tobytes()) for name, rows in scheme.focus.items()}
+    extension = {"Version": 1, "Measured": scheme.measured, "Focus": focus, "Rescaled": scheme.rescaled, "Roundings": roundings}
     lines = ",\n".join("  " + json.dumps(entry) for entry in entries)
     return f'{{"Version": "1.0", "Model": null, "Outputs": [\n{lines}\n],\n"Kpuforge": {json.dumps(extension)}}}\n'
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from compiler.fake.pointwise import Curve, Hinge
-from compiler.ir.types import F16, I16
+from compiler.ir.types import I16
 from compiler.k230 import hardware as hw
 from compiler.k230.arithmetic import SATURATION, to_half
 from compiler.quant.formats import INT16_LIMIT, Format
-from compiler.quant.scheme import TensorRange
 
 SLOPES = slice(1, 3)
 TRUNCATION_LOSS = 2.0**-11 * math.log(2)
@@ -19,7 +19,9 @@ TRUNCATION_LOSS = 2.0**-11 * math.log(2)
 MAX_EXACT_SHIFT = 24
 POSITIVE_CURVES = ("sqrt", "rsqrt", "div")
 """These are steep near 0, and need the same relative precision throughout."""
-KNOTS_TRIED = 72
+POINTS, KNOTS_TRIED = 1024, 72
+BACKGROUND = 0.003
+"""The weight of a table's whole range, beside that of the places where its input was seen to lie."""
 
 
 def _limits(out: Format) -> tuple[float, float]:
@@ -52,39 +54,54 @@ def act0_table(
     return to_half(rows), shift
 
 
-def curve_table(curve: Curve, seen: TensorRange, bounds: tuple[float, float], gain: float, out: Format) -> np.ndarray:
-    """16 segments, least squares where the input was seen. It never leaves `bounds`, and `x * gain` is its value."""
-    x, weights = _sampled(curve, seen, bounds, gain)
+class Domain(NamedTuple):
+    """What is known of a table's input, in real units."""
+
+    seen: tuple[float, float]
+    bounds: tuple[float, float]
+    """It is clamped to these."""
+    focus: np.ndarray | None
+    unit: float
+    """What 1 stands for as it is stored."""
+
+
+def curve_table(curve: Curve, domain: Domain, out: Format) -> np.ndarray:
+    """16 segments, by weighted least squares. The outer ones run on, as far as the curve itself can reach."""
+    positive = curve.links[0].op in POSITIVE_CURVES
+    x, weights = (_by_ratios if positive else _by_focus)(curve, domain)
+    ends = np.clip(np.array([-1.0 * (not positive), 1.0]) * hw.FP16_MAX * domain.unit, *domain.bounds)
     with np.errstate(all="ignore"):
-        y = curve.exact(x) / out.scale[0] + out.zero
-        far = np.clip(np.array([-1.0, 1.0]) * hw.FP16_MAX * gain, max(bounds[0], 0 if x[0] > 0 else -np.inf) if curve.links[0].op in POSITIVE_CURVES else bounds[0], bounds[1])  # fmt: skip
-        reach = np.clip(np.r_[y, curve.exact(far) / out.scale[0] + out.zero], *_limits(out))
-    x, y = x / gain, np.clip(y, -hw.FP16_MAX, hw.FP16_MAX)
+        y = np.clip(curve.exact(np.r_[x, ends]) / out.scale[0] + out.zero, -hw.FP16_MAX, hw.FP16_MAX)
+    reach = np.clip([np.nanmin(y), np.nanmax(y)], *_limits(out))
+    x, y = x / domain.unit, y[:-2]
     edges = _best_edges(x, y, weights)
-    total, mean_x, mean_y, xx, xy = (np.add.reduceat(weights * term, edges[:-1]) for term in (1, x, y, x * x, x * y))
-    mean_x, mean_y = mean_x / total, mean_y / total
-    slopes = to_half((xy / total - mean_x * mean_y) / np.maximum(xx / total - mean_x**2, 1e-30))
+    total, sx, sy, xx, xy = (np.add.reduceat(weights * term, edges[:-1]) for term in (1, x, y, x * x, x * y))
+    slopes = to_half((xy - sx * sy / total) / np.maximum(xx - sx * sx / total, 1e-300))
     knees = (x[edges[1:-1] - 1] + x[edges[1:-1]]) / 2
-    return to_half(np.r_[knees, slopes, mean_y - slopes * mean_x, np.nanmin(reach), np.nanmax(reach)][None]).astype(F16)
+    return to_half(np.r_[knees, slopes, (sy - slopes * sx) / total, reach][None])
 
 
-def _sampled(
-    curve: Curve, seen: TensorRange, bounds: tuple[float, float], gain: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Points over the range that was seen and some way beyond, and how much each one's error counts."""
-    (low, high), first = seen.bounds, curve.links[0].op
-    if first in POSITIVE_CURVES:
-        high = high if high > 0 else gain
-        low = max(low, high * 2.0**-16)
-        x = np.geomspace(max(low / 16, bounds[0], gain * 2.0**-22), max(min(high * 16, bounds[1]), low * 1.01), 1024)
-        relative = np.maximum(np.abs(curve.exact(x)), 1e-30) ** (-1 if first == "sqrt" else -2)
-        return x, relative / relative.max() * np.where((x >= low) & (x <= high), 1, 0.02)
-    margin = max(high - low, gain / 16) / 4 if first != "exp" else min(max(high - low, gain / 16) / 4, 1)
-    ends = np.clip([low - margin, high + margin], bounds[0], max(bounds[1], bounds[0] + gain / 16))
-    x = np.sinh(np.linspace(*np.arcsinh(ends / 2), 1024)) * 2  # these curves bend near 0
-    density = np.where((x >= low) & (x <= high), 1, 0.1) / (ends[1] - ends[0])
-    if seen.deviation and first != "exp":
-        density = 0.02 * density + np.exp(-np.abs(x - seen.mean) / seen.deviation * 1.4) / seen.deviation
+def _by_ratios(curve: Curve, domain: Domain) -> tuple[np.ndarray, np.ndarray]:
+    """Points over the range that was seen and well beyond, and how much each one's error counts."""
+    high = domain.seen[1] if domain.seen[1] > 0 else domain.unit
+    low = max(domain.seen[0], high * 2.0**-16)
+    start = max(low / 16, domain.bounds[0], domain.unit * 2.0**-22)
+    x = np.geomspace(start, max(min(high * 16, domain.bounds[1]), start * 2), POINTS)
+    relative = x ** {"sqrt": -0.5, "rsqrt": 1, "div": 2}[curve.links[0].op]
+    return x, relative / relative.max() * np.where((x >= low) & (x <= high), 1, 0.02)
+
+
+def _by_focus(curve: Curve, domain: Domain) -> tuple[np.ndarray, np.ndarray]:
+    (low, high), grows = domain.seen, curve.links[0].op == "exp"
+    margin = min(max(high - low, domain.unit) / 4, 1 if grows else np.inf)
+    start = max(low - margin, domain.bounds[0])
+    stop = max(min(high + margin, domain.bounds[1]), start + margin)
+    x = np.sinh(np.linspace(*np.arcsinh([start / 2, stop / 2]), POINTS)) * 2  # these curves bend near 0
+    density = np.where((x >= low) & (x <= high), 1, 0.1) / (stop - start)
+    if domain.focus is not None and not grows:
+        mean, deviation, weight = domain.focus[:, :, None]
+        width = np.maximum(deviation, (stop - start) / POINTS) * 0.7
+        density = BACKGROUND * density + (np.abs(weight) / width / 2 * np.exp(-np.abs(x - mean) / width)).sum(0)
     return x, density * np.gradient(x)
 
 
