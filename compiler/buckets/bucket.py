@@ -18,7 +18,7 @@ from compiler.ir.types import F32
 from compiler.ops import const, make
 from compiler.ops.intervals import UNBOUNDED, Range, interval
 from compiler.ops.layout import Shape
-from compiler.passes.selection import along, window
+from compiler.passes.selection import along, distances, window
 
 FAR = 1e30
 """Stands for infinity in a mask. It is finite, so that a product with 0 is 0."""
@@ -131,20 +131,22 @@ class Bucket:
         return self._bounds[value]
 
     def mask(self, x: Node, axis: int, inside: float = 1.0, outside: float = 0.0) -> Node:
-        """Broadcasts against `x`. It is a slice of a constant, which costs the CPU one copy."""
+        """Broadcasts against `x`. It is read from a constant, which the CPU does at the speed of a copy."""
         length, size = x.shape[axis], highest(x.shape[axis])
         part = f"mask_{axis}_{inside:g}_{outside:g}"
 
         def build() -> Node:
-            steps = const(np.repeat([inside, outside], size), F32)
-            return along(window(steps, 0, size - length, size), axis, x.rank)
+            table = const(np.repeat([outside, inside], size), F32)  # a negative index counts from the end
+            return along(make("gather", table, distances(size, length), axis=0), axis, x.rank)
 
         return self.shared(("mask", length, axis, x.rank, inside, outside), x, part, build)
 
     def marker(self, user: Node, position: Dim, count: int, part: str) -> Node:
         """`count` floats: 1 at `position`, and 0 elsewhere."""
-        spike = const(np.arange(2 * count) == count, F32)
-        return self.shared(("marker", position, count), user, part, lambda: window(spike, 0, count - position, count))
+        spike = const(np.arange(2 * count) == 0, F32)
+        return self.shared(
+            ("marker", position, count), user, part, lambda: make("gather", spike, distances(count, position), axis=0)
+        )
 
     def zeroed(self, x: Node, axes: Iterable[int]) -> Node:
         """`x` with 0 in the padding of `axes`. Later readers get this form too, and so may need no mask."""

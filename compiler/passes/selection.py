@@ -36,6 +36,11 @@ def counting(count: Dim, start: Dim = 0, step: Dim = 1) -> Node:
     return _apply("add", _apply("mul", make("iota", size=count) if static else _positions(count), step), start)
 
 
+def distances(count: int, origin: Dim) -> Node:
+    """How far each of `count` positions lies after `origin`."""
+    return make("sub", _positions(count), dims([origin]))
+
+
 def _counting_for(count: Dim, start: Dim, step: Dim, *later: Dim) -> Node:
     """`counting`, for arithmetic with the dimensions `later`."""
     if all(isinstance(dim, int) for dim in later):

@@ -9,12 +9,15 @@ import onnx
 from tests.oracle import onnx_model
 
 SAME = "Conv<pads=[1,1,1,1]>"
+WIDTH = 96
+"""Of a sequence model: enough for its products to be worth a launch."""
 WEIGHTS = {
     "w": (4, 4, 3, 3),
     "v": (4, 4, 3, 3),
     "b": (4,),
+    "tenth": np.float32(0.1),
     "g": (4,),
-    **dict.fromkeys(("wq", "wk", "wv"), (8, 8)),
+    **dict.fromkeys(("wq", "wk", "wv"), (WIDTH, WIDTH)),
     **{f"i{n}": np.array([n]) for n in (0, 1, 2, 3, 99)},
     **{f"m{n}": np.array([-n]) for n in (1, 2, 99)},
 }
@@ -24,7 +27,7 @@ WEIGHTS = {
 class Model:
     body: str
     outputs: str = "y"
-    inputs: str = "float[1,4,4,L] x"
+    inputs: str = "float[1,4,16,L] x"
     weights: dict = field(default_factory=dict)
     ranges: dict = field(default_factory=lambda: {"L": [1, 12]})
     cuts: int = 0
@@ -76,8 +79,8 @@ def recurrent(op, gates, direction, outputs, **more):
     return Model(
         f'p = MatMul(x, wq) {outputs.replace(" ", ", ")} = {op}<hidden_size=6, direction="{direction}">(p, rw, rr, rb)',
         outputs,
-        "float[L,1,8] x",
-        {"rw": (sides, gates * 6, 8), "rr": (sides, gates * 6, 6), "rb": (sides, gates * 12)},
+        f"float[L,1,{WIDTH}] x",
+        {"rw": (sides, gates * 6, WIDTH), "rr": (sides, gates * 6, 6), "rb": (sides, gates * 12)},
         {"L": [1, 6]},
         **more,
     )
@@ -116,15 +119,18 @@ def vocoder():
     return Model(" ".join(lines), "y", "float[1,L,8] x", weights, {"L": [4, 12]})
 
 
-ATTENTION = "q = MatMul(x, wq) k = MatMul(x, wk) u = MatMul(x, wv) t = Transpose<perm=[0,2,1]>(k) s = MatMul(q, t)"
-SEQUENCE = "float[1,L,8] x"
+ATTENTION = (
+    "q = MatMul(x, wq) k = MatMul(x, wk) u = MatMul(x, wv) t = Transpose<perm=[0,2,1]>(k) r = MatMul(q, t)"
+    " s = Mul(r, tenth)"
+)
+SEQUENCE = f"float[1,L,{WIDTH}] x"
 FROM_FOUR, TWO = {"L": [4, 12]}, {"L": [1, 6], "M": [3, 7, 2]}
 
 REGIONS = {
     "shared input": Model(f"a = {SAME}(x, w, b) c = {SAME}(x, v, g) m = Add(a, c) y = {SAME}(m, w)"),
     "one argument used twice": between_convs("m = Mul(c, c)"),
-    "concat with a constant": between_convs("m = Concat<axis=3>(k, c)", weights={"k": (1, 4, 4, 2)}),
-    "concat before a constant": between_convs("m = Concat<axis=3>(c, k)", weights={"k": (1, 4, 4, 2)}, cuts=1),
+    "concat with a constant": between_convs("m = Concat<axis=3>(k, c)", weights={"k": (1, 4, 16, 2)}),
+    "concat before a constant": between_convs("m = Concat<axis=3>(c, k)", weights={"k": (1, 4, 16, 2)}, cuts=1),
     "reshape to a shape stacked from its own input and constants": Model(
         f"c = {SAME}(x, w, b) s = Shape(c) n = Gather(s, i3) t = Concat<axis=0>(i1, i2, m1, n) r = Reshape(c, t)"
         f" y = {SAME}(r, k)",
@@ -140,13 +146,13 @@ REGIONS = {
     "two variables alone": Model(
         f"a = {SAME}(x, w, b) y = {SAME}(a, v) c = {SAME}(u, w, b) z = {SAME}(c, v)",
         "y z",
-        "float[1,4,4,L] x, float[1,4,M,4] u",
+        "float[1,4,16,L] x, float[1,4,M,16] u",
         ranges=TWO,
     ),
     "two variables on one tensor": between_convs(
         "p = GlobalAveragePool(c) m = Mul(c, p)", inputs="float[1,4,M,L] x", ranges=TWO
     ),
-    "open batch": between_convs("m = Relu(c)", inputs="float[L,4,4,4] x", ranges={"L": [1, 5]}),
+    "open batch": between_convs("m = Relu(c)", inputs="float[L,4,8,8] x", ranges={"L": [1, 5]}),
 }
 OPS = {
     "conv after bias": between_convs("m = Relu(c)"),
@@ -166,7 +172,7 @@ OPS = {
     "instance norm": between_convs("m = InstanceNormalization(c, g, b)"),
     "division by a sum of squares": between_convs("p = Mul(x, x) q = ReduceSum(p, i1) r = Sqrt(q) m = Div(c, r)"),
     "layer norm": Model(
-        "p = MatMul(x, wq) n = LayerNormalization(p, s, s) y = MatMul(n, wk)", "y", SEQUENCE, {"s": (8,)}
+        "p = MatMul(x, wq) n = LayerNormalization(p, s, s) y = MatMul(n, wk)", "y", SEQUENCE, {"s": (WIDTH,)}
     ),
     "attention": Model(f"{ATTENTION} p = Softmax(s) y = MatMul(p, u)", "y", SEQUENCE),
     "causal attention": Model(
@@ -180,7 +186,7 @@ OPS = {
         "p = MatMul(x, wq) q = Sigmoid(p) t = Transpose<perm=[0,2,1]>(q) y = MatMul(t, q)", "y", SEQUENCE
     ),
     "embedding": Model(
-        "e = Gather(table, x) p = MatMul(e, wq) y = ReduceMean(p, i1)", "y", "int64[1,L] x", {"table": (9, 8)}
+        "e = Gather(table, x) p = MatMul(e, wq) y = ReduceMean(p, i1)", "y", "int64[1,L] x", {"table": (9, WIDTH)}
     ),
     "constant pad": padded("constant", (1, 2)),
     "reflect pad": padded("reflect", (2, 3), ranges=FROM_FOUR),
@@ -193,7 +199,7 @@ OPS = {
     "reversal": between_convs("m = Slice(c, m1, m99, i3, m1)", cuts=1),
     "concat along the length": between_convs("m = Concat<axis=3>(c, x, c)", cuts=1),
     "reshape that folds the length": between_convs(
-        "m = Reshape(c, to)", weights={"to": np.array([1, 4, 2, -1])}, cuts=2
+        "m = Reshape(c, to)", weights={"to": np.array([1, 4, 8, -1])}, cuts=2
     ),
     "lstm": recurrent("LSTM", 4, "forward", "y h c"),
     "reverse lstm": recurrent("LSTM", 4, "reverse", "y h c", cuts=2),

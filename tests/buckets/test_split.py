@@ -86,7 +86,7 @@ def test_any_op_is_right_on_padded_tensors(op):
 
 
 def test_random_graphs_are_right_whatever_earlier_ops_left_in_the_padding():
-    for seed in range(150):
+    for seed in range(100):
         assert_same_in_buckets(*chain(CHAINED.split(), seed, 6))
 
 

@@ -9,7 +9,6 @@ from compiler.kmodel import read_kmodel
 from compiler.ops import OPS, make
 from compiler.ops.elementwise import UNARY
 from compiler.passes.selection import window
-from compiler.simulator import simulate
 from compiler.stackvm.isa import decode
 from tests.oracle import assert_match_evaluator, cpu_kmodel, graph_of, placeholder
 from tests.random_graphs import DRAWN_OPS, single_op
@@ -147,7 +146,17 @@ def test_kernels_that_are_wrong_on_the_board_alone_are_avoided():
     assert kernels_of(op_case("gather_elements", numbers, np.zeros((2, 3), np.int32), axis=0)[0])[-1] == ["reshape"]
 
 
-def test_an_op_that_the_runtime_lacks_for_a_type_is_refused_by_name():
-    graph, _ = case(lambda x: make("softmax", x, axis=0).named("y", "head/softmax"), np.arange(3))
-    with pytest.raises(CompileError, match=r'"head/softmax".*only for floats'):
-        simulate(cpu_kmodel(graph), [])
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (lambda x: make("softmax", x, axis=0), "only for floats"),
+        (lambda x: make("mod", x, 0), "divides integers by 0"),
+        (lambda x: make("gather", x, np.array([0, 3]), axis=0), "outside the 3"),
+        (lambda x: make("gather_elements", x, np.array([-4]), axis=0), "outside the 3"),
+        (lambda x: make("scatter_nd", x, np.array([[3]]), np.array([1])), "outside the 3"),
+    ],
+)
+def test_what_would_crash_or_be_wrong_is_refused_by_name(build, cause):
+    graph, _ = case(lambda x: build(x).named("y", "head/last"), np.arange(3))
+    with pytest.raises(CompileError, match=f'"head/last".*{cause}'):
+        cpu_kmodel(graph)

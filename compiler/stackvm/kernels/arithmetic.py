@@ -46,6 +46,8 @@ def _binary(node: Node) -> Node:
     if node.op in ("and", "or", "xor") and node.dtype != BOOL:
         return make("cast", make(node.op, *(make("cast", x, dtype=BOOL) for x in node.inputs)), dtype=node.dtype)
     require(node.dtype != BOOL or node.op in _ON_BOOLEANS, f"the runtime has no {node.op} for booleans")
+    if node.op == "div" and node.dtype.kind != "f" and node.inputs[1].is_const:
+        require(node.inputs[1].array.all(), "it divides integers by 0")
     op = f"logical_{_ON_BOOLEANS[node.op]}" if node.dtype == BOOL else node.op
     return kernel("binary", node.type, *node.inputs, immediates=(op,))
 

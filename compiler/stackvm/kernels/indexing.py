@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
-from compiler.ir.dims import highest, product
+from collections.abc import Sequence
+
+import numpy as np
+
+from compiler.ir.dims import Dim, highest, product
 from compiler.ir.graph import Node
 from compiler.ir.types import I32, I64, TensorType
 from compiler.ops import dims, make
+from compiler.ops.registry import require
 from compiler.passes.selection import counting, from_start
 from compiler.stackvm.kernels.layout import has_short_rows
 from compiler.stackvm.nodes import Rule, kernel
 
 
+def _check_constant(indices: Node, lengths: Sequence[Dim]) -> None:
+    """No kernel checks its bounds."""
+    if indices.is_const:
+        limits = np.array([highest(length) for length in lengths])
+        inside = ((-limits <= indices.array) & (indices.array < limits)).all()
+        require(inside, f"a constant index lies outside the {' x '.join(map(str, limits))} that it reads")
+
+
 def _gather(node: Node) -> Node:
     (x, indices), axis = node.inputs, node["axis"]
+    _check_constant(indices, [x.shape[axis]])
     if axis + 2 < x.rank and has_short_rows(node.shape, axis + indices.rank):
         merged = make("reshape", x, shape=(*x.shape[: axis + 1], product(x.shape[axis + 1 :])))
         return make("reshape", make("gather", merged, indices, axis=axis), shape=node.shape)
@@ -22,6 +36,7 @@ def _gather(node: Node) -> Node:
 
 def _gather_elements(node: Node) -> Node:
     (x, indices), axis = node.inputs, node["axis"]
+    _check_constant(indices, [x.shape[axis]])
     return take_along(x, from_start(indices, x.shape[axis]), axis)
 
 
@@ -37,6 +52,7 @@ def _rows(x: Node, indices: Node, batch_dims: int) -> tuple[Node, Node]:
     """`x` as a matrix with a row for each slice that an index can name, and the indices as a column of row numbers."""
     depth = highest(indices.shape[-1])
     lengths, count = list(x.shape[batch_dims : batch_dims + depth]), product(indices.shape[:-1])
+    _check_constant(indices, lengths)
     matrix = make("reshape", x, shape=(product(x.shape[: batch_dims + depth]), product(x.shape[batch_dims + depth :])))
     strides = make("reshape", dims([product(lengths[axis + 1 :]) for axis in range(depth)]), shape=(depth, 1))
     listed = make("reshape", indices, shape=(count, depth))
