@@ -1,5 +1,7 @@
 """The `kpuforge` command. Each subcommand's module is imported only when it is run."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -67,6 +69,7 @@ def _root(
 def main() -> None:
     # BLAS threads spin while they wait: on these matrix sizes they cost more CPU time than they save.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    atexit.register(gc.freeze)  # Python's last collection would be a tenth of a small compile's time.
     try:
         app(prog_name="kpuforge")
     except CompileError as error:

@@ -42,7 +42,7 @@ def compile_command(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sources = calibration or []
     files.check_inputs(sources)
-    files.check_outputs([output, report, bundle], [model, options, quant_scheme, *sources])
+    files.check_outputs([output, report, bundle], [model, options, quant_scheme, *sources], to_make=dump_dir)
     given = parse_options(files.read(options)).model_dump(exclude_unset=True) if options else {}
     given |= flag_values(flags)
     implied = {"dump_ir": bool(dump_dir), "dump_asm": bool(dump_dir)}
@@ -57,7 +57,8 @@ def compile_command(
             with progress_bar() as on_progress:
                 kmodel, findings = job.run(chosen, sources, quant_scheme, on_progress)
         except Exception:  # not Ctrl-C, which leaves nothing behind
-            files.write_together(_dump_files(dump_dir, job.dumps()) if dump_dir else {})
+            if dump_dir and (dumps := job.dumps()):
+                files.write_together(_dump_files(dump_dir, dumps))
             raise
         contents = _dump_files(dump_dir, job.dumps()) if dump_dir else {}
         if bundle:
@@ -77,6 +78,5 @@ def _compile_at(server: str | None, model: Path) -> AbstractContextManager[Any]:
 
 
 def _dump_files(folder: Path, dumps: dict[str, str]) -> dict[Path, bytes]:
-    if dumps:
-        files.make_folder(folder)
+    files.make_folder(folder)
     return {folder / Path(name).name: text.encode() for name, text in dumps.items()}

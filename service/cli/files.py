@@ -32,13 +32,13 @@ def check_inputs(paths: Sequence[Path]) -> None:
             path.stat()
 
 
-def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None], to_make: Path | None = None) -> None:
     """Refuse, before any work is done, an output that cannot be written or that would replace another file in use."""
     taken = {path.resolve() for path in inputs if path}
     for path in filter(None, outputs):
         if path.is_dir():
             raise CompileError(f'Cannot write "{path}": it is a folder. Give a file name.')
-        if not path.parent.is_dir():
+        if not (path.parent.is_dir() or (to_make and to_make.resolve().is_relative_to(path.parent.resolve()))):
             raise CompileError(f'Cannot write "{path}": there is no folder "{path.parent}". Make it first.')
         if path.resolve() in taken and not path.is_char_device():
             raise CompileError(f'"{path}" is given twice, and would be overwritten. Give the output another name.')

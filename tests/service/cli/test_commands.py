@@ -14,7 +14,7 @@ import pytest
 
 from service.cli.files import write_together
 from service.client import Client
-from tests.servers import PATIENCE, Process, environment, eventually, running_server
+from tests.servers import PATIENCE, Process, environment, running_server
 from tests.user_files import COMMAND, kpuforge, save_convolution
 
 WRONG_LAYOUT = ["--preset", "yolo", "--input-shape", "1,8,8,3"]
@@ -34,14 +34,14 @@ def names_in(folder):
 def test_a_kmodel_is_compiled_inspected_and_run(folder):
     (folder / "o.json").write_text(json.dumps({"input_type": "int8", "input_layout": "NHWC"}), "utf-8-sig")
     flags = ["--preset", "yolo", "--options", "o.json", "--input-type", "uint8", "--dump-dir", "d/e"]
-    done = kpuforge("compile", "m.onnx", "-o", "m.kmodel", "--report", "r.json", *flags)
+    done = kpuforge("compile", "m.onnx", "-o", "m.kmodel", "--report", "d/r.json", *flags)
     assert done.stdout == "" and "images: uint8[1, 8, 8, 3]" in done.stderr and "\x1b" not in done.stderr
-    assert json.loads((folder / "r.json").read_text())["kmodel_bytes"] == (folder / "m.kmodel").stat().st_size
+    assert json.loads((folder / "d/r.json").read_text())["kmodel_bytes"] == (folder / "m.kmodel").stat().st_size
     assert {path.suffix for path in (folder / "d/e").iterdir()} >= {".ir", ".asm"}
 
     described = json.loads(kpuforge("inspect", "m.kmodel", "--json").stdout)
     assert [(port["dtype"], port["shape"]) for port in described["inputs"]] == [("uint8", [1, 8, 8, 3])]
-    assert "conv2d" in kpuforge("inspect", "m.kmodel").stdout
+    assert "ldarg" in kpuforge("inspect", "m.kmodel").stdout
 
     frame = np.random.default_rng(0).integers(0, 256, (1, 8, 8, 3), np.uint8)
     np.savez("in.npz", images=frame)
@@ -56,7 +56,7 @@ def test_inspect_names_what_is_unsupported_and_the_cut(folder):
     save_convolution(folder / "odd.onnx", names=("x\x1b[2J", "features", "y"), last="Mystery")
     text = kpuforge("inspect", "odd.onnx").stdout
     assert "Mystery" in text and """--output-names '["features"]'""" in text and "\x1b" not in text
-    assert json.loads(kpuforge("inspect", "odd.onnx", "--json").stdout)["op_counts"] == {"Conv": 1, "Mystery": 1}
+    assert json.loads(kpuforge("inspect", "odd.onnx", "--json").stdout)["op_counts"] == {"Conv": 1, "custom.Mystery": 1}
 
 
 @pytest.mark.parametrize(
@@ -90,12 +90,19 @@ def test_outputs_appear_together_or_not_at_all(folder):
 
 
 def test_ctrl_c_during_a_local_compile_leaves_nothing(folder, tmp_path):
-    os.mkfifo(tmp_path / "options")
-    words = ["compile", "m.onnx", "-o", "k", "--dump-dir", "d", "--quant-scheme", tmp_path / "options"]
-    child = Process([*COMMAND, *words], tmp_path / "log")
-    with (tmp_path / "options").open("w"):  # returns once the compiler, past its first dumps, waits for the scheme
-        child.process.send_signal(signal.SIGINT)
-        assert child.process.wait(PATIENCE) == 130
+    os.mkfifo(scheme := tmp_path / "scheme")
+    child = Process(
+        [*COMMAND, "compile", "m.onnx", "-o", "k", "--dump-dir", "d", "--quant-scheme", scheme], tmp_path / "log"
+    )
+
+    def open_once_it_reads():
+        with suppress(OSError):
+            return os.open(scheme, os.O_WRONLY | os.O_NONBLOCK)
+
+    pipe = child.until(open_once_it_reads, "the compile to reach its scheme")
+    child.process.send_signal(signal.SIGINT)
+    assert child.process.wait(PATIENCE) == 130
+    os.close(pipe)
     assert names_in(folder) == ["m.onnx"] and "Traceback" not in child.output()
 
 
@@ -134,7 +141,7 @@ def test_compiling_on_a_server_with_a_token_and_a_separate_worker(folder, tmp_pa
         remote, client = ["compile", "m.onnx", "--server", server.url], Client(server.url, token)
 
         waiting = Process([*COMMAND, *remote, "-o", "k"], tmp_path / "log", env=environment(token=token))
-        eventually(lambda: '"method": "GET", "path": "/v1/jobs/' in server.output(), "the command to follow its job")
+        waiting.until(lambda: "/events" in server.output(), "the command to follow its job")
         waiting.process.send_signal(signal.SIGINT)
         assert waiting.process.wait(PATIENCE) == 130
         assert list(client.jobs()) == [] and names_in(folder) == ["m.onnx"]

@@ -7,6 +7,7 @@ from itertools import pairwise
 import pytest
 from playwright.sync_api import expect
 
+from compiler.k230.hardware import CLOCK_HZ
 from service.client import Client
 from tests.user_files import FRAMES, kpuforge, save_convolution
 
@@ -160,15 +161,15 @@ def test_a_report_of_2000_layers_is_drawn_a_part_at_a_time(page, server, finishe
         | {"name": f"n{i}", "inputs": [f"n{i - 1}", f"n{i - 1 - i % 5}"], "placement": "kpu", "reason": None}
         for i in range(2000)
     ]
-    report["layers"][1900] |= {"placement": "cpu", "reason": "It sorts."}
+    report["layers"][1900] |= {"placement": "cpu", "reason": "It sorts.", "cycles": round(CLOCK_HZ * 0.0025)}
     page.route("**/report", lambda route: route.fulfill(json=report))
     page.goto(f"{server.url}/#/jobs/{finished.id}/layers")
     expect(page.get_by_text("1,999 of 2,000")).to_be_visible()
     expect(page.get_by_role("row")).to_have_count(101)
     page.get_by_label("Only those on the CPU").check()
     button(page, "n1900").click()
-    expect(page.get_by_role("region", name="Chosen layer")).to_contain_text("It sorts.")
-    expect(page.get_by_role("button", name="n1900 on the CPU")).to_be_in_viewport()
+    expect(page.get_by_role("region", name="Chosen layer")).to_contain_text(re.compile(r"It sorts.*Time2\.5 ms"))
+    expect(page.get_by_role("button", name="CPU n1900")).to_be_in_viewport()
     assert page.locator("svg .node").count() == 150
 
 

@@ -33,7 +33,7 @@ function Box({ x, y, layer, picked, onPick }) {
     role: "button",
     tabindex: 0,
     "aria-pressed": picked,
-    "aria-label": `${layer.op} ${layer.name} on the ${layer.placement.toUpperCase()}`,
+    "aria-label": `${layer.op} ${layer.placement.toUpperCase()} ${layer.name}`,
     onClick: pick,
     onKeyDown: (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), pick()),
   };

@@ -68,7 +68,7 @@ function Explorer({ dumps }) {
   return html`<div class="with-list">
     <section class="card">
       <${Search} label="Filter passes" value=${query} onChange=${setQuery} />
-      <${Toggle} checked=${hideIdle} onChange=${setHideIdle}>Hide ${dumps.filter((dump) => dump.unchanged).length} that changed nothing<//>
+      <${Toggle} checked=${hideIdle} onChange=${setHideIdle}>Hide passes that changed nothing<//>
       <ul class="passes" aria-label="Passes">
         ${listed.map(
           (dump) => html`<li key=${dump.name}>

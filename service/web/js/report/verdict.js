@@ -18,11 +18,10 @@ export function grade(report) {
   return { tone, note };
 }
 
-function Tile({ label, value, note, tone, children }) {
+function Tile({ label, value, note, tone }) {
   return html`<div class="tile ${tone}">
     <span class="label">${label}</span>
     <strong>${value}</strong>
-    ${children}
     <span class="note">${note}</span>
   </div>`;
 }
@@ -37,7 +36,7 @@ export function Verdict({ report }) {
     <${Tile}
       label="Layers on the KPU"
       value="${format.whole(onKpu)} of ${format.whole(layers.length)}"
-      note="KPU ${format.milliseconds(estimate.kpu_ms)}, CPU ${format.milliseconds(estimate.cpu_ms)}"
+      note=${onKpu === layers.length ? "None is left to the CPU" : `The rest take ${format.milliseconds(estimate.cpu_ms)} on the CPU`}
     />
   </section>`;
 }
