@@ -17,6 +17,8 @@ Work = Callable[[ENode], Iterable[Hashable]]
 """What a node computes that no other node of a graph may compute again."""
 
 MAX_SWEEPS = 4
+WIDE = 64
+"""Local changes bring in no node of more operands: trying one for each of its neighbours would be quadratic."""
 PATIENCE = 4
 """After so many retries, work that is still doubled is left to its earliest form."""
 
@@ -154,7 +156,9 @@ class _LocalSearch:
         return False
 
     def _is_allowed(self, node: ENode) -> bool:
-        return node in self.costs and all(child in self.place for child in node.children)
+        if node not in self.costs or len(node.children) > WIDE or any(c not in self.place for c in node.children):
+            return False
+        return all(self.uses[child] or len(self.choice[child].children) <= WIDE for child in node.children)
 
     def _order_before(self, node: ENode) -> bool:
         """Moves what `node` depends on ahead of its class. False if the class itself is among that."""

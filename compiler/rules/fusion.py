@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from compiler.egraph import Op, Var
 from compiler.ir.graph import Node
 from compiler.ops import make
@@ -28,6 +30,14 @@ from compiler.rules.rule import (
 )
 
 RULES = Family()
+MAX_SPREAD, MAX_OFFSET = 32, 32
+"""Without its scale and shift, a layer's input must still quantise well. So the scale's entries may differ by this
+factor at most, and the shift may add this much to an output: more, and the input is mostly offset."""
+
+
+def _is_even(k: Node) -> bool:
+    sizes = np.abs(k.array)
+    return bool(sizes.max() <= MAX_SPREAD * sizes.min())
 
 
 @RULES.rule(Op("clamp", sole(Op(FILTERS, name="conv"))))
@@ -74,7 +84,7 @@ def _times_input_channels(conv: Node, x: Node, k: Node) -> Node | None:
 
 @RULES.rule(Op(FILTERS, sole(Op("mul", X, K)), constant(), Var()), rounds=True, float_only=True)
 def scale_into_next_conv(node: Node, x: Node, k: Node) -> Node | None:
-    w = _times_input_channels(node, x, k)
+    w = _times_input_channels(node, x, k) if _is_even(k) else None
     return w and redo(node, x, w)
 
 
@@ -85,7 +95,7 @@ def shift_into_next_conv(node: Node, x: Node, k: Node) -> Node | None:
         return None
     _, w, bias = node.inputs
     extra = make("reshape", make("reduce", terms, kind="sum", axes=(1, 2, 3)), shape=bias.shape)
-    return redo(node, x, w, make("add", bias, extra))
+    return redo(node, x, w, make("add", bias, extra)) if np.abs(extra.array).max() <= MAX_OFFSET else None
 
 
 _AFFINE = sole(Op("add", sole(Op("mul", X, number("k"))), factor("shift")))
@@ -109,7 +119,7 @@ def scale_into_matmul(node: Node, x: Node, w: Node, k: Node) -> Node | None:
 
 @RULES.rule(Op("matmul", sole(Op("mul", X, K)), constant("w")), rounds=True, float_only=True)
 def scale_into_next_matmul(node: Node, x: Node, k: Node, w: Node) -> Node | None:
-    scale = along(k, x.rank, x.rank - 1) if x.shape == node.inputs[0].shape else None
+    scale = along(k, x.rank, x.rank - 1) if x.shape == node.inputs[0].shape and _is_even(k) else None
     return scale and make("matmul", x, make("mul", w, arrange(scale, (0, None))))
 
 

@@ -636,12 +636,18 @@ def scale_before_quantised_weights(d, miss):
     def scaled(k):
         return make("mul", rounded(d.input()) if miss else d.input(), k)
 
-    return d.conv(scaled(per_channel(d))), make("matmul", scaled(d.normal(d.w)), d.normal(d.w, 3))
+    return d.conv(scaled(per_channel(d))), make("matmul", scaled(d.positive(d.w)), d.normal(d.w, 3))
 
 
 @example()
 def shift_into_next_conv(d, miss):
     return d.conv(make("add", d.input(), per_channel(d)), groups=2, pads=SAME if miss else VALID)
+
+
+@example("scale_into_next_conv", "shift_into_next_conv")
+def normalisation_that_quantising_needs(d, miss):
+    spread = np.geomspace(1, 1000 if miss else 10, d.c, dtype="f").reshape(-1, 1, 1)
+    return d.conv(make("div", d.input(), spread)), d.conv(make("sub", d.input(), 300.0 if miss else 0.5), pads=VALID)
 
 
 @example()
@@ -656,4 +662,4 @@ def scale_into_matmul(d, miss):
 
 @example()
 def scale_into_next_matmul(d, miss):
-    return make("matmul", make("mul", d.input(), d.normal(d.h, 1) if miss else d.normal(d.w)), d.normal(d.w, 3))
+    return make("matmul", make("mul", d.input(), d.positive(d.h, 1) if miss else d.positive(d.w)), d.normal(d.w, 3))

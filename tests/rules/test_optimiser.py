@@ -213,7 +213,7 @@ def test_markers_follow_their_tensors_and_the_gaps_are_derived():
 def test_weights_are_not_read():
     d, kind = Draw(), TensorType(F32, (64, 8, 3, 3))
     w = Node("const", (), {"value": Constant(kind, "weights", lambda: pytest.fail("the weights were read"))}, kind)
-    x = make("mul", make("gather", d.input(1, 8, 5, 5), d.order(8), axis=1), d.normal(8, 1, 1))
+    x = make("mul", make("gather", d.input(1, 8, 5, 5), d.order(8), axis=1), d.positive(8, 1, 1))
     assert ops(optimise(graph_of(batch_norm(d, make("conv", x, w, d.normal(64))))).graph) == {"conv": 1}
 
 
