@@ -177,7 +177,8 @@ class Draw:
     def reduce(self, x: Node) -> Node:
         axes = tuple(axis for axis in range(x.rank) if self.chance(0.4)) or (self.upto(x.rank - 1),)
         # Around a mean of 0, a long sum would be all rounding error.
-        return make("reduce", make("add", x, 1.0), kind=self.among("sum", "mean", "max", "min"), axes=axes)
+        y = make("reduce", make("add", x, 1.0), kind=(kind := self.among("sum", "mean", "max", "min")), axes=axes)
+        return make("mul", y, 2 * y.type.size / x.type.size) if kind == "sum" else y
 
     def resize(self, x: Node) -> Node:
         size = [self.among(2 * s, s * self.size(5), self.upto(3 * s, 1), self.size(s)) for s in x.type.fixed_shape[2:]]

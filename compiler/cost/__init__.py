@@ -1,21 +1,18 @@
-"""Auto-merge, and the costs that decide it."""
+"""Auto-merge, and the costs that decide it: the timing model's, or those that a server measures."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from compiler.cost.analytic import AnalyticCosts
+from compiler.cost.merge import Merger
 
-from compiler.k230.groups import Group
-from compiler.k230.plan import Work
-
-
-class Merger:
-    def __init__(self) -> None:
-        self.warnings: list[str] = []
-        self.fired: dict[str, int] = {}
-
-    def __call__(self, works: Sequence[Work]) -> list[Group]:
-        return [Group((work,)) for work in works]
+__all__ = ["Merger", "merger"]
 
 
 def merger(cost_server: str | None) -> Merger:
-    return Merger()
+    """For one compile. `cost_server` is the operator's URL."""
+    if not cost_server:
+        return Merger(AnalyticCosts())
+    from compiler.cost.client import CostServer  # most compiles need no HTTP client
+    from compiler.cost.online import OnlineCosts
+
+    return Merger(OnlineCosts(CostServer(cost_server)))

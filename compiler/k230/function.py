@@ -29,6 +29,15 @@ Merge = Callable[[Sequence[Work]], list[Group]]
 """Groups a function's works. Each buffer's home says where it would lie if nothing were merged."""
 
 
+def room_beside(resident: int, bands: int = BUDGETS[0][1]) -> int:
+    """The bytes for one band, and for the constants that its layers keep."""
+    return max(hw.GLB_BYTES - resident, 0) // bands
+
+
+def unmerged(works: Sequence[Work]) -> list[Group]:
+    return [Group((work,)) for work in works]
+
+
 @dataclass
 class Usage:
     """What one layer asks of the KPU."""
@@ -64,12 +73,33 @@ def compile_works(
     """If tensors spill, the function has one more output, which serves as scratch."""
     for budget, bands in BUDGETS:
         try:
-            program, scratch = _emit(works, rdata, merge, budget, bands)
+            program, scratch = _emit(works, rdata, merge if budget else unmerged, budget, bands)
             break
         except DoesNotFit as error:
             culprit = error
     else:
         raise CompileError(f'"{culprit}" does not fit the KPU\'s memory. Give it the type f32 in a quant scheme.')
+    return _finish(program, scratch, inputs, outputs, rdata, serial)
+
+
+def compile_group(
+    group: Group, room: int, inputs: tuple[TensorType, ...], output: TensorType, rdata: Rdata
+) -> Compiled:
+    """One group between arguments, in bands of `room`. Raises DoesNotFit."""
+    program = Program(rdata)
+    program.constant_budget = room
+    group.emit(program, room)
+    return _finish(program, allocate(program.buffers), inputs, (output,), rdata, serial=False)
+
+
+def _finish(
+    program: Program,
+    scratch: int,
+    inputs: tuple[TensorType, ...],
+    outputs: tuple[TensorType, ...],
+    rdata: Rdata,
+    serial: bool,
+) -> Compiled:
     slots = {"scratch": len(inputs) + len(outputs), "rdata": len(inputs) + len(outputs) + bool(scratch)}
     outputs += (TensorType(U8, (scratch,)),) * bool(scratch)
     order = schedule.serial(program.tasks) if serial else schedule.overlapped(program.tasks)
@@ -82,10 +112,10 @@ def _emit(works: Sequence[Work], rdata: Rdata, merge: Merge, budget: int, bands:
     for work in works:
         work.target.buffer.writes.clear()
         work.target.buffer.last_tasks.clear()
-    settle([Group((work,)) for work in works], budget)
+    settle(unmerged(works), budget)
     groups, program = merge(works), Program(rdata)
     for group, resident in zip(groups, settle(groups, budget), strict=True):
-        program.constant_budget = room = (hw.GLB_BYTES - resident) // bands
+        program.constant_budget = room = room_beside(resident, bands)
         group.emit(program, room)
     return program, allocate(program.buffers)
 

@@ -11,10 +11,22 @@ from compiler.k230 import hardware as hw
 from compiler.k230.layers.elementwise import copy
 from compiler.k230.plan import Work
 from compiler.k230.program import Program
-from compiler.k230.views import Box, Buffer, Shape, View, boxes, new_view, relative, round_up, shape_of, whole
+from compiler.k230.views import (
+    Box,
+    Buffer,
+    Shape,
+    View,
+    boxes,
+    even_size,
+    new_view,
+    relative,
+    round_up,
+    shape_of,
+    whole,
+)
 
-MAX_SIDE = 1 << 15
-"""Of a band, so that a stride register can always describe it."""
+MAX_SIDE = 60_000
+"""Of what a band reads or writes, so that a stride register can describe it, aligned or not."""
 
 
 class DoesNotFit(Exception):
@@ -30,10 +42,12 @@ class Band(NamedTuple):
 
 
 class Load(NamedTuple):
-    """Bytes of one band."""
+    """What one band asks for."""
 
+    overlong: int
+    """By how much its sides exceed MAX_SIDE."""
     held: int
-    """In buffers of its own."""
+    """The most bytes at one time in buffers of its own."""
     touched: int
 
 
@@ -75,23 +89,33 @@ class Group:
                     read[view] = _hull(read.get(view, needed), needed)
         return Band(computed, read)
 
-    def _row_bytes(self, view: View) -> int:
-        return max(work.layer.row_bytes for work in self.works if view in (*work.sources, work.target))
+    @cached_property
+    def _users(self) -> dict[View, list[int]]:
+        """The positions of the works that write or read each view."""
+        users: dict[View, list[int]] = {}
+        for position, work in enumerate(self.works):
+            for view in (*work.sources, work.target):
+                users.setdefault(view, []).append(position)
+        return users
 
-    def _load(self, band: Band) -> Load:
-        held = touched = 0
+    def _row_bytes(self, view: View) -> int:
+        return max(self.works[position].layer.row_bytes for position in self._users[view])
+
+    def _load(self, size: Shape) -> Load:
+        band, held, touched, overlong = self.typical_band(size), [0] * len(self.works), 0, 0
         for view, box in (*band.read.items(), *((work.target, box) for work, box in band.computed.items())):
-            *outer, columns = shape_of(box)
-            row, row_bytes = columns * view.dtype.itemsize, self._row_bytes(view)
-            direct = view.buffer not in self.inner and all(
-                _usable(view(box), work) for work in self.works if view in (*work.sources, work.target)
-            )
-            held += 0 if direct else math.prod(outer) * round_up(row, row_bytes)
+            *outer, columns = shape = shape_of(box)
+            row, row_bytes, users = columns * view.dtype.itemsize, self._row_bytes(view), self._users[view]
+            if view.buffer in self.inner or not all(_usable(view(box), self.works[user]) for user in users):
+                for position in range(users[0], users[-1] + 1):
+                    held[position] += math.prod(outer) * round_up(row, row_bytes)
             touched += math.prod(outer) * round_up(row, hw.LINE_BYTES if columns < view.shape[3] else row_bytes)
-        return Load(held, touched)
+            overlong += sum(max(side - MAX_SIDE, 0) for side in shape)
+        return Load(overlong, max(held), touched)
 
     def typical_band(self, size: Shape) -> Band:
-        starts = (step if 2 * step <= length else 0 for step, length in zip(size, self.target.shape, strict=True))
+        """One from the middle, where no padding shortens the halo."""
+        starts = (length // step // 2 * step for step, length in zip(size, self.target.shape, strict=True))
         return self.band(tuple(range(start, start + step) for start, step in zip(starts, size, strict=True)))
 
     def band_count(self, size: Shape) -> int:
@@ -99,26 +123,32 @@ class Group:
 
     def band_size(self, room: int) -> Shape:
         """Halve along whichever axis adds the least traffic, until a band's buffers fit `room`."""
-        shape, last = self.target.shape, self.works[-1].layer
-        granule = last.granule(shape)
-        size = tuple(min(length, max(MAX_SIDE // unit, 1) * unit) for length, unit in zip(shape, granule, strict=True))
+        size, last = self.target.shape, self.works[-1].layer
+        granule = last.granule(size)
         grain = last.grain if len(self.works) == 1 else math.inf
         reloaded = self.constant_bytes if self.constant_bytes > room else 0
-        load = self._load(self.typical_band(size))
-        while load.held > room or load.touched > grain:
+        load, cut = self._load(size), None
+        while load.overlong or load.held > room or load.touched > grain:
             options = []
             for axis in 0, 2, 1, 3:
-                smaller = (*size[:axis], round_up(-(-size[axis] // 2), granule[axis]), *size[axis + 1 :])
-                if smaller[axis] < size[axis] and (new := self._load(self.typical_band(smaller))) < load:
+                smaller = _with_side(size, axis, round_up(-(-size[axis] // 2), granule[axis]))
+                if smaller[axis] < size[axis] and (new := self._load(smaller)) < load:
                     # A cut across rows suits the convolutions around it; one across columns shortens every run.
                     favour = 0.85 if axis == 2 and size[2] * size[3] > hw.PSUM_PIXELS else 1.1 if axis == 3 else 1
                     traffic = (new.touched + reloaded) * size[axis] / smaller[axis] * favour
-                    options.append((traffic, len(options), smaller, new))
+                    options.append((new.overlong, traffic, len(options), axis, smaller, new))
             if not options:
                 break
-            _, _, size, load = min(options)
-        if load.held > 2 * room:
+            *_, cut, size, load = min(options)
+        if load.held > 2 * room or (load.overlong and not all(work.layer.any_strides for work in self.works)):
             raise DoesNotFit(self.works[-1].name)
+        if cut is not None and len(self.works) > 1:
+            # The last halving may have overshot, and a halo costs less on a longer band.
+            most = size[cut] * room // load.held // granule[cut] * granule[cut]
+            if most > size[cut]:
+                longer = _with_side(size, cut, round_up(even_size(self.target.shape[cut], most), granule[cut]))
+                if longer[cut] < self.target.shape[cut] and self._load(longer)[:2] <= (0, room):
+                    return longer
         return size
 
     def emit(self, program: Program, room: int) -> None:
@@ -154,6 +184,10 @@ class Group:
 
 def _needs(work: Work, box: Box) -> list[Box]:
     return work.layer.needs(box, [view.shape for view in work.sources])
+
+
+def _with_side(size: Shape, axis: int, length: int) -> Shape:
+    return (*size[:axis], length, *size[axis + 1 :])
 
 
 def _hull(a: Box, b: Box) -> Box:
