@@ -49,7 +49,7 @@ def test_a_kmodel_is_compiled_inspected_and_run(folder):
     [want] = onnxruntime.InferenceSession("m.onnx").run(None, {"images": frame.transpose(0, 3, 1, 2) / np.float32(255)})
     np.testing.assert_allclose(np.load("out.npz")["output_0"], want, atol=1e-5)
     np.savez("in.npz", images=frame[:, :4])
-    assert "[1, 8, 8, 3]" in kpuforge("run", "m.kmodel", "--input", "in.npz", "-o", "bad.npz", status=2).stderr
+    assert "uint8[1,8,8,3]" in kpuforge("run", "m.kmodel", "--input", "in.npz", "-o", "bad.npz", status=2).stderr
 
 
 def test_inspect_names_what_is_unsupported_and_the_cut(folder):
