@@ -21,8 +21,8 @@ Shape = tuple[int, ...]
 TYPES = [("uint8", "uint8")] * 5 + [("int8", "int8"), ("int8", "uint8"), ("uint8", "int8")]
 TYPES += [("int16", "uint8"), ("uint8", "int16"), ("int16", "int8"), ("int8", "int16")]
 """Of activations and of weights."""
-MACS_PER_ELEMENT = 400
-"""With the limit on a tensor's elements, this bounds the simulator's time."""
+MACS_PER_ELEMENT, MAX_BATCH = 400, 32
+"""With the limit on a tensor's elements, these bound the simulator's time."""
 
 
 @dataclass(frozen=True)
@@ -244,8 +244,8 @@ class Draw:
         return make(self.among("add", "add", "mul"), x, y)
 
     def layer(self, kind: str, x: Node) -> Node:
-        if kind in ON_IMAGES and x.rank != 4:
-            raise InvalidNode("no image")
+        if kind in ON_IMAGES and (x.rank != 4 or x.type.fixed_shape[0] > MAX_BATCH):
+            raise InvalidNode("no image, or too many")
         y = getattr(self, kind)(x)
         nodes = [node for node in post_order([y]) if node.inputs]
         if y is x or any(refusal(node) or node.type.size > 4 * self.elements for node in nodes):
@@ -295,6 +295,7 @@ def random_case(kind: str, seed: int, elements: int = 20_000) -> Case:
     options = dict(zip(("quant_type", "w_quant_type"), draw.among(*TYPES), strict=True))
     options |= {"schedule": draw.among("overlapped", "overlapped", "serial")}
     options |= {"calibrate_method": draw.among("Channel", "Channel", "NoClip")}
+    options |= {} if draw.chance(0.15) else {"int16_budget": 0}
     return Case(_graph(draw.inputs, outputs), samples, options)
 
 

@@ -64,7 +64,7 @@ def _words(command: str) -> list[str]:
     return [program, *arguments]
 
 
-def create_app(command: Sequence[str], run_seconds: float = RUN_SECONDS) -> FastAPI:
+def create_app(command: Sequence[str]) -> FastAPI:
     app, board = FastAPI(openapi_url=None), asyncio.Lock()
     source = "measured" if command else "estimate"
 
@@ -80,7 +80,7 @@ def create_app(command: Sequence[str], run_seconds: float = RUN_SECONDS) -> Fast
             files = await _receive(request, Path(folder))
             try:
                 async with board:  # two runs at once would slow each other
-                    reply = f"{await run_in_threadpool(_time, command, files, run_seconds):.6f}"
+                    reply = f"{await run_in_threadpool(_time, command, files, RUN_SECONDS):.6f}"
                 log.info("%s ms (%s)", reply, source)
             except CompileError as error:
                 reply = "-1"

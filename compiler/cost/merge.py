@@ -26,7 +26,7 @@ CHAIN, DIAMOND = "merge_chain", "merge_diamond"
 class Merger:
     def __init__(self, costs: CostProvider, rules: Collection[str] = (CHAIN, DIAMOND)) -> None:
         self._costs, self._rules = costs, rules
-        self._fired: dict[Work, dict[str, int]] = {}  # by a function's first work: only its last attempt counts
+        self._fired: dict[tuple[Work, ...], dict[str, int]] = {}  # by function: only its last attempt counts
 
     @property
     def warnings(self) -> list[str]:
@@ -37,13 +37,21 @@ class Merger:
         return dict(sum(map(Counter, self._fired.values()), Counter[str]()))
 
     def __call__(self, works: Sequence[Work]) -> list[Group]:
-        if not any(self._costs.may_pay(work.target.buffer) for work in works):
-            return unmerged(works)
+        self._fired.pop(tuple(works), None)
+        promising = self._promising(works)
+        groups = self._merged(works) if promising else unmerged(works)
+        # A provider that has just fallen back may see less promise, and should give what it would have from the start.
+        return groups if self._promising(works) == promising else self(works)
+
+    def _promising(self, works: Sequence[Work]) -> list[Work]:
+        return [work for work in works if self._costs.may_pay(work.target.buffer)]
+
+    def _merged(self, works: Sequence[Work]) -> list[Group]:
         groupings = _Groupings(works, self._costs)
         single = Op("group", name="maker", where=lambda node: len(node.data) == 1)
         rewrites = [Rewrite(rule, Op("group", Some(single)), partial(groupings.absorb, rule)) for rule in self._rules]
         run = saturate(groupings.egraph, rewrites, Limits(nodes=len(groupings.egraph) + NODES_PER_WORK * len(works)))
-        self._fired[works[0]] = run.fired
+        self._fired[tuple(works)] = run.fired
         return groupings.cheapest() if run.fired else unmerged(works)
 
 
