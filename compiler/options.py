@@ -59,7 +59,11 @@ class CompileOptions(Preprocessing):
         None, "quantisation", "Raise sensitive layers to int16 until every output reaches this.", gt=0, le=1
     )
     int16_budget: float = _option(
-        0.1, "quantisation", "Share of the estimated latency to spend on int16 for the most sensitive activations; 0 for none.", ge=0, le=10
+        0.1,
+        "quantisation",
+        "Share of the estimated latency to spend on int16 for the most sensitive activations; 0 for none.",
+        ge=0,
+        le=10,
     )
     use_mix_quant: bool = _option(False, "quantisation", "The same as a target_cosine of 0.999.")
     quant_scheme_strict_mode: bool = _option(

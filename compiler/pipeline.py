@@ -11,7 +11,6 @@ from compiler.calibration import open_samples
 from compiler.importers import import_model
 from compiler.ir.graph import Graph
 from compiler.options import CompileOptions, parse_options
-from compiler.passes.naming import name_all
 from compiler.passes.preprocess import preprocess
 from compiler.reporting import Outcome, make_report, verify
 from compiler.result import CompileResult
@@ -52,7 +51,7 @@ def compile_model(
         trace.graph(source)
     with trace.stage("optimise") as stage:
         optimised = optimise(source, trace.details)
-        graph, stage.stop_reason, trace.rules = name_all(optimised.graph), optimised.stop_reason, dict(optimised.fired)
+        graph, stage.stop_reason, trace.rules = optimised.graph, optimised.stop_reason, dict(optimised.fired)
         trace.graph(graph)
 
     for_kpu = options.target == "k230" and bool(

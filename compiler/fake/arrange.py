@@ -158,7 +158,10 @@ class _Arranger:
     def conv(self, node: Node) -> Placed:
         (x, weights, bias), attrs, axes = node.inputs, dict(node.attrs), NCHW
         if node.shape[0] != 1 and x.shape[2] == weights.shape[2] == node.shape[2] == 1 and attrs["pads"][0] == (0, 0):
-            axes, attrs["strides"] = (None, 1, 0, 3), (1, attrs["strides"][1])  # a batch of rows fills the PU as one image
+            axes, attrs["strides"] = (
+                (None, 1, 0, 3),
+                (1, attrs["strides"][1]),
+            )  # a batch of rows fills the PU as one image
         return Placed(make(node.op, self.integers(x, axes), weights, bias, **attrs), axes)
 
     def image(self, node: Node) -> Placed:

@@ -62,7 +62,7 @@ def after_reshape(axes: Axes, before: Sequence[int], after: Sequence[int]) -> Ax
         while (have := math.prod(before[a] for a in olds)) != (want := math.prod(after[a] for a in news)):
             olds.append(old.pop(0)) if have < want else news.append(new.pop(0))
         groups[olds[0]] = olds, news
-    left, order = order_of(axes), []
+    left, order = order_of(axes), list[int]()
     while left:
         olds, news = groups.get(left[0], ([-1], []))
         if left[: len(olds)] != olds:

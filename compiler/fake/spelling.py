@@ -165,7 +165,9 @@ SPELLINGS: dict[str, Callable[[Node], Node | None]] = {
     "sub": lambda node: _subtract(*node.inputs),
     "neg": lambda node: make("mul", node.inputs[0], -1),
     "abs": lambda node: make("leaky_relu", node.inputs[0], alpha=-1.0),
-    "div": lambda node: make("mul", node.inputs[0], make("div", 1, node.inputs[1])) if node.inputs[1].is_const else None,
+    "div": lambda node: (
+        make("mul", node.inputs[0], make("div", 1, node.inputs[1])) if node.inputs[1].is_const else None
+    ),
     "min": _extreme,
     "max": _extreme,
     "softmax": _softmax,

@@ -183,7 +183,7 @@ FORMS = {form.mnemonic: form for form in map(_form, re.split(r"\n(?=\S)", _TABLE
 _OPCODE_MASK = 0x7F
 
 
-def decode(text: bytes) -> Iterator[tuple[int, Form, list[int | str]]]:
+def decode(text: bytes) -> Iterator[tuple[int, Form, list[Any]]]:
     """Each instruction's offset, form and field values."""
     by_opcode: dict[int, list[tuple[int, Form]]] = {}
     for form in FORMS.values():
@@ -215,7 +215,6 @@ def listing(text: bytes) -> str:
             return f"{base}{number}"
         return ss[value] if field.kind == "ss" else str(value)
 
-    values: list[Any]
     for at, form, values in decode(text):
         match form.mnemonic, values:
             case "lui", [target, number]:

@@ -180,8 +180,8 @@ class Program:
         for start in range(0, len(blob.narrow), step):
             count = min(step, len(blob.narrow) - start)
             target = Address(buffer, blob.narrow_start + start // blob.lanes * hw.PU_INPUTS)
-            conf = ("l2_load_w_conf", count, count, "i8", "i8", 0)
-            load(count, conf, ("l2_load_w", target, source.plus(start), blob.lanes - 1))
+            spreading = ("l2_load_w_conf", count, count, "i8", "i8", 0)
+            load(count, spreading, ("l2_load_w", target, source.plus(start), blob.lanes - 1))
 
     def transfer(self, source: View, target: View) -> None:
         """Copy between DDR and the GLB."""

@@ -20,6 +20,8 @@ from compiler.quant.scheme import Scheme
 PREFETCH_BYTES = 2500 << 10
 MAX_ELEMENTS = 512 << 10
 """A larger tensor in 16 bits might no longer fit the GLB."""
+AVERAGING = 0.25
+"""Noise spread over many pixels partly averages out later: it counts for their number to this power less."""
 
 
 def worth_raising(graph: Graph, scheme: Scheme, importance: Mapping[str, np.ndarray], share: float) -> list[str]:
@@ -38,7 +40,7 @@ def worth_raising(graph: Graph, scheme: Scheme, importance: Mapping[str, np.ndar
         if node.op in (*FILTERS, "kpu_matmul") and x in inside and x.type.size <= MAX_ELEMENTS:
             weight = importance[x.name]
             low, high = range_of(x, scheme).by_channel(len(weight))
-            gains[x["tensor"]] = float(weight @ (high - low) ** 2)
+            gains[x["tensor"]] = float(weight @ (high - low) ** 2) / (x.type.size / len(weight)) ** AVERAGING
             extras.setdefault(x["tensor"], {})[index] = _cycles(node, True) - work[index]
     limit = (_latency(work, loads) + hw.LAUNCH_SECONDS * hw.CLOCK_HZ) * (1 + share) - hw.LAUNCH_SECONDS * hw.CLOCK_HZ
     raised = []
@@ -77,4 +79,5 @@ def _cycles(node: Node, wide: bool) -> float:
         rows = 1
     passes = max(blocks, -(-groups * inputs // hw.PU_INPUTS)) if groups > 1 else blocks
     passes *= -(-inputs // hw.PU_INPUTS) * (1 + wide)
-    return images * passes * (max(pixels, hw.PU_OUTPUTS) * rows * columns + hw.STEP_CYCLES)
+    stored = wide * node.inputs[0].type.size / hw.LINE_BYTES  # its maker takes twice as long to store it
+    return images * passes * (max(pixels, hw.PU_OUTPUTS) * rows * columns + hw.STEP_CYCLES) + stored

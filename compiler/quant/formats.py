@@ -8,7 +8,6 @@ Views share storage, so they tie their tensors to one type and zero point, and c
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -31,7 +30,6 @@ PER_STEP = {U8: 1.0, I8: 1.0, F16: 256 / HALF_PEAK, I16: 128 / INT16_PEAK}
 """A stored unit of each type, in 8-bit steps of the same range."""
 INPUT_RANGE = 2.0**-8, 2.0**14
 """An input whose peak lies outside this is scaled on the CPU before it becomes float16."""
-KEEP = int(os.environ.get("KEEP", 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,8 +179,8 @@ class _Solver:
             return False
         if dtype != U8:
             return not is_move(x) and len(users[x]) == 1 and not (x in self.one_table and rescaled)
-        if KEEP and x.op == "kpu_map" and any(user.op != "kpu_operand" for user in users[x]):
-            return False
+        if x.op == "kpu_map" and any(user.op != "kpu_operand" for user in users[x]):
+            return False  # a residual path keeps its precision
         return not (x in self.one_table and rescaled)
 
     def _tie_move(self, node: Node) -> None:
@@ -226,7 +224,7 @@ class _Solver:
         self.demands.setdefault(self.number[node], []).append(wanted)
 
     def solve(self) -> dict[Node, Format]:
-        family = _components(len(self.channels), [np.array(self.same_storage, int).reshape(-1, 2).T]).tolist()
+        family = _components(len(self.channels), [list(np.array(self.same_storage, int).reshape(-1, 2).T)]).tolist()
         integer_types = {family[number]: dtype for number, dtype in self.integer_types.items()}
         dtypes = [integer_types.get(root, F16) for root in family]
         for node in self.sums:

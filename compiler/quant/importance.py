@@ -12,12 +12,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from compiler.fake.fused_ops import FILTERS
+from compiler.fake.pointwise import Curve
 from compiler.ir.graph import Graph, Node
 from compiler.k230.regions import on_kpu
 from compiler.quant.statistics import Observed
 
 EVEN_SHARE = 0.05
 """Of a result's importance, spread over all its channels alike: one that calibration left idle may yet matter."""
+LEAST_ACTIVITY = 0.02
+NORMAL_OCTILES = np.array([-2.5, -1.15, -0.67, -0.32, 0, 0.32, 0.67, 1.15, 2.5])
 
 
 def importances(graphs: Sequence[Graph], seen: Mapping[str, Observed]) -> dict[str, np.ndarray]:
@@ -51,8 +54,8 @@ def _shares(node: Node, weight: np.ndarray, seen: Mapping[str, Observed]) -> lis
     """What each operand gets."""
     x, channels = node.inputs[0], len(weight)
     if hinge := node.attrs.get("hinge"):
-        unclamped = np.broadcast_to(seen[node.name].activity, channels)
-        weight = weight * np.maximum(hinge.left**2, hinge.right**2) * np.maximum(unclamped, 0.02)
+        unclamped = seen[node.name].activity
+        weight = weight * np.maximum(hinge.left**2, hinge.right**2) * np.maximum(unclamped, LEAST_ACTIVITY)
     if node.op in FILTERS:
         w, groups = node.inputs[1].array, node["groups"]
         squares = np.einsum("oit,oit->oi", *[w.reshape(*w.shape[:2], -1)] * 2).reshape(groups, channels // groups, -1)
@@ -63,15 +66,27 @@ def _shares(node: Node, weight: np.ndarray, seen: Mapping[str, Observed]) -> lis
         whole = np.zeros(x.type.fixed_shape[1])
         whole[node["starts"][1] :: node["steps"][1]][:channels] = weight
         return [whole]
-    if node.op in ("kpu_table", "kpu_matmul") or node.attrs.get("combine") == "mul" or node.op == "transpose":
-        # As important, for its size, as the result is for its own.
-        result = weight * _fitted(seen[node.name].variance, channels)
-        sizes = [seen[source_of(x).name].variance if not x.is_const else np.ones(1) for x in node.inputs]
-        in_place = node.op in ("kpu_table", "kpu_map")
-        return [
-            result / np.maximum(size, 1e-6 * size.max() + 1e-30)
-            if in_place and len(size) == channels
-            else np.full(len(size), result.sum() / (size.sum() or 1))
-            for size in sizes
-        ]
-    return [weight] * len(node.inputs)
+    if node.op == "kpu_table":
+        return [weight * _mean_square_slope(node["curve"], seen[x.name])]
+    if node.attrs.get("combine") == "mul":
+        return [weight * _mean_square(other, seen, channels) for other in node.inputs[::-1]]
+    if node.op == "kpu_matmul":
+        terms = x.type.fixed_shape[3]
+        return [weight * terms * _mean_square(other, seen, channels) for other in node.inputs[::-1]]
+    return [np.array([weight.sum()]) if node.op == "transpose" else weight] * len(node.inputs)
+
+
+def _mean_square(node: Node, seen: Mapping[str, Observed], channels: int) -> np.ndarray:
+    node = source_of(node)
+    squares = np.square(node.array).mean((0, 2, 3)) if node.is_const else seen[node.name].squares
+    return squares if len(squares) == channels else squares.mean()
+
+
+def _mean_square_slope(curve: Curve, source: Observed) -> np.ndarray:
+    """For each channel, as if it were normally distributed; never near 0, as unseen inputs may lie elsewhere."""
+    spread = np.sqrt(source.variance) + 1e-20
+    x = np.clip(source.mean + spread * NORMAL_OCTILES[:, None], source.low, source.high)
+    with np.errstate(all="ignore"):
+        slopes = np.nan_to_num(np.diff(curve.exact(x), axis=0) / np.diff(x, axis=0), posinf=0, neginf=0)
+    squares = np.square(slopes).mean(0)
+    return np.maximum(squares, LEAST_ACTIVITY * squares.max())

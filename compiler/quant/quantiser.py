@@ -11,9 +11,9 @@ from compiler.fake.fused_ops import FILTERS
 from compiler.ir.graph import Node, Variant
 from compiler.options import CompileOptions
 from compiler.quant.budget import worth_raising
-from compiler.quant.importance import importances
 from compiler.quant.filters import Filters
 from compiler.quant.formats import choose_formats, range_of
+from compiler.quant.importance import importances
 from compiler.quant.lowering import Lowered, lower
 from compiler.quant.ranges import choose_ranges
 from compiler.quant.scheme import Scheme, TensorRange

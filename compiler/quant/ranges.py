@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from typing import Any
-from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from compiler.ir.graph import Node, Variant
 from compiler.fake.pointwise import Hinge
-from compiler.k230 import hardware as hw
+from compiler.ir.graph import Node, Variant
 from compiler.ir.types import F32
+from compiler.k230 import hardware as hw
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.quant.statistics import Observed, Sample, kpu_values
 
@@ -29,7 +29,11 @@ NOISE_PER_CYCLE = 3e-9
 
 
 def choose_ranges(
-    method: str, seen: Mapping[str, Observed], weights: Mapping[str, np.ndarray], variants: Sequence[Variant], samples: Sequence[Sample]
+    method: str,
+    seen: Mapping[str, Observed],
+    weights: Mapping[str, np.ndarray],
+    variants: Sequence[Variant],
+    samples: Sequence[Sample],
 ) -> Scheme:
     graphs = [variant.graph for variant in variants]
     limits = {name: (tensor.pooled().low, tensor.pooled().high) for name, tensor in seen.items()}
@@ -52,7 +56,9 @@ def _focus(source: Observed, weight: np.ndarray) -> np.ndarray:
     """A table should be best where the channels that matter most spend their time."""
     weight = weight if len(weight) == len(source.low) else np.ones(len(source.low))
     top = np.argsort(-weight, kind="stable")[:FOCUS_CHANNELS]
-    return np.stack([source.mean[top], np.sqrt(source.variance[top]), weight[top] / (weight[top].sum() or 1)]).astype(F32)
+    return np.stack([source.mean[top], np.sqrt(source.variance[top]), weight[top] / (weight[top].sum() or 1)]).astype(
+        F32
+    )
 
 
 def _pays(operand: Node, range: TensorRange, weight: np.ndarray) -> bool:

@@ -169,7 +169,8 @@ def write_scheme(scheme: Scheme, weights: Mapping[str, np.ndarray], defaults: tu
     """`defaults` are the types of activations and of weights. Each entry gets a line of its own."""
     entries = []
     for name, range in scheme.tensors.items():
-        entry = _entry(name, scheme.types.get(name, defaults[0]), *([end] for end in range.bounds), False)
+        low, high = range.bounds
+        entry = _entry(name, scheme.types.get(name, defaults[0]), [low], [high], False)
         channels = np.stack([range.low, range.high]).astype("<f4").tobytes() * (len(range.low) > 1)
         entry["Kpuforge"] = {"Channels": _text(channels)}
         entries.append(entry)
@@ -181,7 +182,13 @@ def write_scheme(scheme: Scheme, weights: Mapping[str, np.ndarray], defaults: tu
         for name, (checksum, steps, bias) in scheme.roundings.items()
     }
     focus = {name: _text(rows.astype("<f4").tobytes()) for name, rows in scheme.focus.items()}
-    extension = {"Version": 1, "Measured": scheme.measured, "Focus": focus, "Rescaled": scheme.rescaled, "Roundings": roundings}
+    extension = {
+        "Version": 1,
+        "Measured": scheme.measured,
+        "Focus": focus,
+        "Rescaled": scheme.rescaled,
+        "Roundings": roundings,
+    }
     lines = ",\n".join("  " + json.dumps(entry) for entry in entries)
     return f'{{"Version": "1.0", "Model": null, "Outputs": [\n{lines}\n],\n"Kpuforge": {json.dumps(extension)}}}\n'
 

@@ -53,7 +53,9 @@ class Observed:
         squares = np.einsum("ncp,ncp->c", some, some) / (some.size / len(low))
         free = ones
         if hinge and hinge.is_clamped:
-            free = ((some > hinge.low.astype(F32)[:, None]) & (some < hinge.high.astype(F32)[:, None])).mean((0, 2), F32)
+            free = ((some > hinge.low.astype(F32)[:, None]) & (some < hinge.high.astype(F32)[:, None])).mean(
+                (0, 2), F32
+            )
         sums = np.stack([ones, some.mean((0, 2)), squares, free])
         return Observed(low, high, [np.stack([low, high, squares])], sums, x.size // len(low))
 
@@ -73,9 +75,12 @@ class Observed:
         return self.sums[1] / self.sums[0]
 
     @property
+    def squares(self) -> np.ndarray:
+        return self.sums[2] / self.sums[0]
+
+    @property
     def variance(self) -> np.ndarray:
-        squares = self.sums[2] / self.sums[0]
-        return np.maximum(squares - self.mean**2, 1e-4 * squares)
+        return np.maximum(self.squares - self.mean**2, 1e-4 * self.squares)
 
     @property
     def activity(self) -> np.ndarray:
@@ -170,7 +175,9 @@ def collect(
         for user in graph.users[node] if with_patches else ():
             if user.op == "kpu_conv":
                 if user.name not in found.patches:
-                    found.patches[user.name] = Patches.empty(user["groups"], math.prod(user.inputs[1].shape[1:]))
+                    found.patches[user.name] = Patches.empty(
+                        user["groups"], math.prod(user.inputs[1].type.fixed_shape[1:])
+                    )
                 if found.patches[user.name].count < MAX_PATCHES:
                     found.patches[user.name].add(user, value)
     return found

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import zlib
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from compiler.quant.statistics import Patches
 
 LIMITS = {U8: (0, 255), I8: (-127, 127), I16: (-16383, 16383)}
 ACCUMULATOR_LIMIT = 2.0**31
-DAMPING = float(os.environ.get("DAMP", 0.3))
+DAMPING = 0.3
 """How far the measured covariance is drawn to its diagonal when there are as many patches as columns."""
 SWEEP = 16
 

@@ -62,7 +62,9 @@ class Memory:
     def define_segment(self, first_line: int, lines: int, number: int) -> None:
         new = range(first_line * hw.LINE_BYTES, (first_line + lines) * hw.LINE_BYTES)
         demand(new.stop <= hw.GLB_BYTES, "a segment lies inside the GLB")
-        demand(all(new.stop <= old.start or old.stop <= new.start for old in self._segments.values()), "segments overlap")
+        demand(
+            all(new.stop <= old.start or old.stop <= new.start for old in self._segments.values()), "segments overlap"
+        )
         self._segments[number] = new
 
     def glb(self, address: int, pattern: Pattern, writes: bool = False) -> Access:

@@ -24,7 +24,9 @@ def _covers_exactly(padded: Shape, result: Shape, kernel: Shape, strides: Shape)
 
 
 def _half_of_psum(offset: int, pixels: int) -> None:
-    demand(offset in (0, hw.PSUM_HALF_BYTES) and pixels <= hw.PSUM_HALF_PIXELS, "a second stage's tile fits half of PSUM")
+    demand(
+        offset in (0, hw.PSUM_HALF_BYTES) and pixels <= hw.PSUM_HALF_PIXELS, "a second stage's tile fits half of PSUM"
+    )
 
 
 @step
@@ -49,7 +51,10 @@ def l2_store(memory: Memory, settings: Settings, target: int, source: int, shape
 def l2_load_w(memory: Memory, settings: Settings, target: int, source: int, last_lane: int) -> list[Access]:
     count, lanes = settings["l2_load_w_conf"][1], last_lane + 1
     demand(count <= hw.MAX_WEIGHT_LOAD and count % lanes == 0, "a weight load holds whole rows, and not too many")
-    return [memory.ddr(source, run(count)), memory.glb(target, strided((count // lanes, lanes), (hw.PU_INPUTS, 1)), True)]
+    return [
+        memory.ddr(source, run(count)),
+        memory.glb(target, strided((count // lanes, lanes), (hw.PU_INPUTS, 1)), True),
+    ]
 
 
 @step

@@ -24,7 +24,10 @@ def find_race(steps: Sequence[Step]) -> tuple[int, int] | None:
     known, stop = np.array([step.before for step in steps], np.int32), start + span
     for unit in ENGINE_NUMBERS.values():
         # An engine's writes land in order and after its earlier reads, but its reads may overtake its writes.
-        for first, second in ((writes == 1, (writes == 0) | (engine != unit)), (writes == 0, writes & (engine != unit))):
+        for first, second in (
+            (writes == 1, (writes == 0) | (engine != unit)),
+            (writes == 0, writes & (engine != unit)),
+        ):
             earlier, later = np.flatnonzero(first & (engine == unit)), np.flatnonzero(second)
             unfinished = np.searchsorted(number[earlier], known[owner[later], unit], "right")
             for i, j in _pairs(unfinished, np.searchsorted(owner[earlier], owner[later])):
@@ -48,7 +51,9 @@ def _pairs(begins: np.ndarray, ends: np.ndarray) -> Iterator[tuple[np.ndarray, n
 
 @lru_cache(maxsize=512)
 def _row_starts(pattern: Pattern) -> np.ndarray:
-    grids = np.ix_(*(np.arange(size) * stride for size, stride in zip(pattern.shape[:-1], pattern.strides, strict=False)))
+    grids = np.ix_(
+        *(np.arange(size) * stride for size, stride in zip(pattern.shape[:-1], pattern.strides, strict=False))
+    )
     return np.sort(sum(grids, np.zeros(1, np.int64)), None)
 
 

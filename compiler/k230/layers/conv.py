@@ -109,7 +109,7 @@ class Conv(Filtered):
             extents=((1, self.extent[1]) if spread else self.extent, (len(rows), len(columns))),
             source=(hw.MAX_DIM if spread else source[2], source[3]),
             dense=dense,
-            lanes=groups * filter.lanes[0].count,
+            lanes=groups * filter.lanes[0].width,
             runs=sum(lanes.depth for lanes in filter.lanes),
             taps=filter.taps,
             pieces=len(filter.pieces),
@@ -229,7 +229,7 @@ class TileMaker(NamedTuple):
         conv, _, site, chunk, at, block = self
         spread = site.filter is not conv.filter
         first = block.first_input + lanes.first + row
-        count = min(block.groups * lanes.count, site.source.shape[1] - first)
+        count = min(block.groups * lanes.width, site.source.shape[1] - first)
         for rows, columns, passes in site.fills if count > 0 else ():
             view = site.source((range(1), range(first, first + count), rows, columns))
             if lanes.depth > 1:
@@ -237,7 +237,9 @@ class TileMaker(NamedTuple):
             tile.load(view, self._unseen, (conv.strides[0], conv.extent[0]) if spread else None)
             for tap, kernel, window in passes:
                 for plane in conv.planes:
-                    tile.multiply(site.filter.for_pass(chunk, at, block, run, plane.weights, tap, kernel), window, plane)
+                    tile.multiply(
+                        site.filter.for_pass(chunk, at, block, run, plane.weights, tap, kernel), window, plane
+                    )
 
     def _flattened(self, sink: View | np.dtype) -> tuple[View, View | np.dtype] | None:
         """The source and the sink with the tile's pixels in one row, if they are contiguous."""
@@ -258,7 +260,7 @@ class TileMaker(NamedTuple):
         for rows in pieces(range(lanes.depth), even_size(lanes.depth, hw.L1_BYTES // (pixels * flat.itemsize))):
             offset = flat.offset + (lanes.first + rows.start) * pitch
             strides = (flat.strides[0], pitch * lanes.depth, pitch, 1)
-            tile.load(View(flat.buffer, flat.dtype, offset, (1, lanes.count, len(rows), pixels), strides), self._unseen)
+            tile.load(View(flat.buffer, flat.dtype, offset, (1, lanes.width, len(rows), pixels), strides), self._unseen)
             for plane in conv.planes:
                 weights = site.filter.for_pass(chunk, at, block, run + rows.start, plane.weights, 0, (len(rows), 1))
                 tile.multiply(weights, Window(0, (len(rows), pixels)), plane)

@@ -22,7 +22,8 @@ from compiler.ops.convolution import scatter
 def smallest_canvas(extent: Shape, strides: Shape, pads: Sequence[Shape]) -> int:
     """An upper bound on the accumulators that one result pixel needs."""
     return math.prod(
-        (-(-e // s) - 1) * s + max(e, s) + max(0, -min(sides)) for e, s, sides in zip(extent, strides, pads, strict=True)
+        (-(-e // s) - 1) * s + max(e, s) + max(0, -min(sides))
+        for e, s, sides in zip(extent, strides, pads, strict=True)
     )
 
 
@@ -95,7 +96,7 @@ class ConvTranspose(Filtered):
         window = Window(0, (source.shape[2], source.shape[3]), strides=self.strides)
         for run, lanes in enumerate(self.filter.lanes):
             first = block.first_input + lanes.first
-            tile.load(source((range(1), range(first, first + block.groups * lanes.count), *whole(window.size))), True)
+            tile.load(source((range(1), range(first, first + block.groups * lanes.width), *whole(window.size))), True)
             for (rows, columns, tap), plane in product(self.filter.pieces, self.planes):
                 y, x = corner[0] + rows.start * self.dilations[0], corner[1] + columns.start * self.dilations[1]
                 weights = self.filter.for_pass(chunk, at, block, run, plane.weights, tap, (1, 1))

@@ -15,7 +15,7 @@ from compiler.k230 import hardware as hw
 from compiler.k230.arithmetic import half, half_bits, half_sum, piecewise
 from compiler.k230.layers.base import QUANT_TYPES, Layer
 from compiler.k230.program import Blob, Instruction, Program, Task, as_bytes, broadcast_box, expressible
-from compiler.k230.views import Address, Box, Shape, View, boxes, chunk_size, round_up, shape_of, whole
+from compiler.k230.views import Address, Box, Buffer, Shape, View, boxes, chunk_size, round_up, shape_of, whole
 
 STEP_ELEMENTS = 1 << 14
 IDENTITY = np.array([[0, 1, 1, 0, 0, -hw.FP16_MAX, hw.FP16_MAX]], F16)
@@ -121,7 +121,9 @@ class Elementwise(Layer):
         size = tuple(map(round_up, chunk_size(target.shape, STEP_ELEMENTS), self.granule(target.shape)))
         plain = self.upsample == (1, 1)
         for chunk in boxes(whole(target.shape), size):
-            for part in expressible(chunk, (*sources, target)) if plain else self._upsampled_parts(chunk, sources, target):
+            for part in (
+                expressible(chunk, (*sources, target)) if plain else self._upsampled_parts(chunk, sources, target)
+            ):
                 views = [v(b) for v, b in zip(sources, self.needs(part, [v.shape for v in sources]), strict=True)]
                 operands = [
                     Operand(source, view.address, view.shape, view.layout(), self._repeats(view.shape, shape_of(part)))
@@ -130,7 +132,8 @@ class Elementwise(Layer):
                 row = (box[1].start + part[1].start) * (len(self.table) > 1)
                 out = target(part)
                 step = act1_step(operands, self.combine, self.table, table_at.plus(row * hw.HINGE_BYTES), out)
-                reads = [("act1", memory) for memory in (*views, table_at.buffer)]
+                reads: list[tuple[str, View | Buffer]] = [("act1", view) for view in views]
+                reads.append(("act1", table_at.buffer))
                 program.add(Task("act1", step, act1_cycles(out, *views), "act1"), reads, out)
 
     def _repeats(self, shape: Shape, result: Shape) -> Shape:

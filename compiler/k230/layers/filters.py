@@ -40,10 +40,10 @@ class Chunk(NamedTuple):
 
 
 class Lanes(NamedTuple):
-    """`depth` runs of `count` input channels. Lane l of run b is channel `first + l * depth + b`."""
+    """`depth` runs of `width` input channels. Lane l of run b is channel `first + l * depth + b`."""
 
     first: int
-    count: int
+    width: int
     depth: int
 
 
@@ -155,7 +155,9 @@ class Filter:
                 Block(outputs, first_input, groups, index * hw.LINE_BYTES, zeros.size + row * hw.HINGE_BYTES, row)
             )
         head = as_bytes(zeros, act0_rows(self.table[rows]), alignment=WEIGHT_ALIGNMENT)
-        return Chunk(Blob(head + wide[rows].tobytes(), narrow[rows].tobytes(), narrow.shape[3] or _LANES), placed, len(head))
+        return Chunk(
+            Blob(head + wide[rows].tobytes(), narrow[rows].tobytes(), narrow.shape[3] or _LANES), placed, len(head)
+        )
 
     def for_pass(
         self, chunk: Chunk, at: Address, block: Block, run: int, plane: int, tap: int, kernel: tuple[int, int]

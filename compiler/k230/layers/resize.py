@@ -112,7 +112,7 @@ class Resize(Layer):
                 program.add(task, [("ai2d", x)], y)
 
     def _registers(self, x: View, y: View, top: np.float32) -> list[object]:
-        def bits(value: float | np.float32) -> int:
+        def bits(value: float) -> int:
             return int(np.float32(value).view(np.uint32))
 
         planes, rounding = x.shape[1], 0 if self.linear else _TRUNCATE
@@ -121,7 +121,7 @@ class Resize(Layer):
             r[4 * side : 4 * side + planes] = [view.address.plus(c * view.strides[1]) for c in range(planes)]
             r[8 + 2 * side] = r[9 + 2 * side] = (view.strides[2] if view.shape[2] > 1 else view.shape[3]) * 0x10001
             r[30 + side] = view.shape[2] << 16 | view.shape[3]
-        r[12], r[15], r[32], r[33] = map(bits, (self.axes[1].step, self.axes[0].step, self.axes[1].origin, top))
+        r[12], r[15], r[32], r[33] = map(bits, (self.axes[1].step, self.axes[0].step, self.axes[1].origin, float(top)))
         r[18] = _PLANAR << 28 | _PLANAR << 24 | _REPEAT_EDGE | self.linear << 8 | rounding << 6 | planes << 3 | planes
         r[25], r[35] = 1 << 26, 1 << 31
         return r

@@ -35,7 +35,7 @@ class ConvTable(Conv):
 
     @staticmethod
     def of(conv: Conv, table: Elementwise, name: str) -> ConvTable:
-        return ConvTable(*_parameters(conv), table, name)  # type: ignore[call-arg, arg-type]
+        return ConvTable(*_parameters(conv), table, name)  # type: ignore[call-arg]
 
     def evaluate(self, *operands: np.ndarray) -> np.ndarray:
         return self.table.evaluate(super().evaluate(*operands))
@@ -83,7 +83,7 @@ class ConvDepthwise(Conv):
             width = hw.PU_OUTPUTS if depthwise.strides == (1, 1) else hw.PU_INPUTS
             identity = identity_filter(len(depthwise.filter.weights), width, depthwise.input_zero)
             conv = Conv(identity, (1, 1), NO_PADS, (1, 1), U8, depthwise.input_zero, U8)
-        return ConvDepthwise(*_parameters(conv), depthwise, name)  # type: ignore[call-arg, arg-type]
+        return ConvDepthwise(*_parameters(conv), depthwise, name)  # type: ignore[call-arg]
 
     def evaluate(self, *operands: np.ndarray) -> np.ndarray:
         return self.depthwise.evaluate(operands[0] if self.filter.diagonal else super().evaluate(*operands))
