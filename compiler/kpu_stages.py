@@ -62,7 +62,6 @@ def compile_for_kpu(
         trace.graph(outlined[-1].graph)
         if options.dump_asm and functions:
             trace.dump("asm", "\n".join(f"function {n}:\n{isa.listing(f.text)}" for n, f in enumerate(functions)))
-    origin = "calibration" if len(samples) else "model" if scheme_file is None else "scheme"
-    build = KpuBuild(placement, assessment, outlined, origin, len(samples), probe)
+    build = KpuBuild(placement, assessment, outlined, scheme_file is not None, len(samples), probe)
     modules = [kpu_module(functions, module.rdata.to_bytes())] if functions else []
     return kpu_outcome(build, modules, exported, options, trace)

@@ -46,7 +46,7 @@ class _Stack:
     read: Callable[[int], list[np.ndarray]]
 
 
-class Samples:
+class Samples(Sequence[list[np.ndarray]]):
     """Each sample is a list of arrays, one for each input of the graph, in that input's type."""
 
     def __init__(self, stacks: Sequence[_Stack], limit: int | None, graph: Graph, resources: ExitStack) -> None:
@@ -59,7 +59,7 @@ class Samples:
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, index: int) -> list[np.ndarray]:
+    def __getitem__(self, index: int) -> list[np.ndarray]:  # type: ignore[override]
         index = range(self._length)[index]
         place = bisect_right(self._starts, index) - 1
         stack, within = self._stacks[place], index - self._starts[place]

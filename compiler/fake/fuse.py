@@ -58,7 +58,7 @@ def _extended(layer: Node, node: Node) -> Node | None:
         function = Curve((*function.links, _link(node)))
     else:
         return None
-    return function and replace(layer, attrs={**layer.attrs, key: function})
+    return replace(layer, attrs={**layer.attrs, key: function}) if function else None
 
 
 def _link(node: Node) -> Link:

@@ -22,21 +22,17 @@ class Grid(NamedTuple):
         return OPS["fake_quant"].meaning(x, *self)
 
 
-def _all(value: float) -> Any:
-    return field(default_factory=lambda: np.array([value]))
-
-
 @dataclass(frozen=True, eq=False)
 class Hinge:
     """Two lines that meet at `knee`, then a clamp. Each array has one value, or one for each channel."""
 
-    knee: np.ndarray = _all(0.0)
-    left: np.ndarray = _all(1.0)
-    right: np.ndarray = _all(1.0)
-    left_bias: np.ndarray = _all(0.0)
-    right_bias: np.ndarray = _all(0.0)
-    low: np.ndarray = _all(-np.inf)
-    high: np.ndarray = _all(np.inf)
+    knee: np.ndarray = field(default_factory=lambda: np.full(1, 0.0))
+    left: np.ndarray = field(default_factory=lambda: np.full(1, 1.0))
+    right: np.ndarray = field(default_factory=lambda: np.full(1, 1.0))
+    left_bias: np.ndarray = field(default_factory=lambda: np.full(1, 0.0))
+    right_bias: np.ndarray = field(default_factory=lambda: np.full(1, 0.0))
+    low: np.ndarray = field(default_factory=lambda: np.full(1, -np.inf))
+    high: np.ndarray = field(default_factory=lambda: np.full(1, np.inf))
     grid: Grid | None = None
 
     @property

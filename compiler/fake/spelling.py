@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial, reduce
 
 import numpy as np
 
@@ -11,9 +12,13 @@ from compiler.fake.support import index_runs, is_global
 from compiler.ir.graph import Node
 from compiler.ir.types import F32
 from compiler.k230 import hardware as hw
+from compiler.k230.views import pieces
 from compiler.ops import const, make
+from compiler.ops.convolution import NO_CLAMP
 from compiler.ops.layout import with_axis
 
+WINDOW_ELEMENTS = 400 << 10
+"""The most that one window of a convolution may span, gaps included, over all its channels."""
 SOFTMAX_FLOOR = -20.0
 """Logits further than this below the largest count for nothing in float16."""
 
@@ -118,7 +123,29 @@ def _conv(node: Node) -> Node | None:
         if not ((seen >= 0) & (seen < x.type.fixed_shape[2 + axis])).any(1).all():
             padded = make("pad", x, pads=((0, 0), (0, 0), *node["pads"]))
             return make("conv", padded, weights, bias, **{**node.attrs, "pads": ((0, 0), (0, 0))})
-    return None
+    return _by_channels(node)
+
+
+def _by_channels(conv: Node) -> Node | None:
+    """A band holds all that its windows cover, in every channel. If that is too much, fewer channels go at a time."""
+    (x, weights, bias), groups = conv.inputs, conv["groups"]
+    (_, channels, *sides), (outputs, inputs, *kernel) = x.type.fixed_shape, weights.type.fixed_shape
+    extents = [(size - 1) * gap + 1 for size, gap in zip(kernel, conv["dilations"], strict=True)]
+    if channels == 1 or channels * math.prod(map(min, extents, sides)) <= WINDOW_ELEMENTS:
+        return None
+    covered = math.prod(min(2 * extent, side) for extent, side in zip(extents, sides, strict=True))
+    most, parts = max(WINDOW_ELEMENTS // covered, 1), []
+    if groups > 1:
+        for span in pieces(range(groups), max(most // inputs, 1)):
+            own = range(span.start * outputs // groups, span.stop * outputs // groups)
+            some = _part(weights, 0, own).named(f"{weights.name}/{span.start}"), _part(bias, 0, own)
+            read = _part(x, 1, range(span.start * inputs, span.stop * inputs))
+            parts.append(make("conv", read, *some, **{**conv.attrs, "groups": len(span)}))
+        return make("concat", *parts, axis=1)
+    for span in pieces(range(channels), most - most % hw.PU_INPUTS or most):
+        some = _part(weights, 1, span).named(f"{weights.name}/{span.start}"), make("mul", bias, float(not span.start))
+        parts.append(make("conv", _part(x, 1, span), *some, **{**conv.attrs, "clamp": NO_CLAMP}))
+    return make("clamp", reduce(partial(make, "add"), parts), low=conv["clamp"][0], high=conv["clamp"][1])
 
 
 def _span(x: Node, axis: int, before: int, length: int) -> Node:

@@ -67,7 +67,13 @@ def _cycles(node: Node, wide: bool) -> float:
         return node.type.size / hw.MFU_ELEMENTS_PER_CYCLE / 2 * (node.op != "kpu_operand")
     if node.op == "kpu_matmul":
         images, _, outputs, pixels = node.type.fixed_shape
-        images, inputs, rows, columns, groups = images * node.type.fixed_shape[1], node.inputs[0].shape[3], 1, 1, 1
+        images, inputs, rows, columns, groups = (
+            images * node.type.fixed_shape[1],
+            node.inputs[0].type.fixed_shape[3],
+            1,
+            1,
+            1,
+        )
     else:
         (outputs, inputs, rows, columns), groups = node.inputs[1].type.fixed_shape, node["groups"]
         images, _, *area = (node.inputs[0] if node.op == "kpu_conv_transpose" else node).type.fixed_shape

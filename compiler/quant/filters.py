@@ -56,7 +56,7 @@ class Filters:
         unit = source.scale.max()
         input_steps = np.broadcast_to(source.scale, groups * weights.shape[1]).reshape(groups, -1)
         input_steps = input_steps.repeat(math.prod(weights.shape[2:]), 1)
-        w = weights.reshape(groups, len(weights) // groups, -1)
+        w: np.ndarray = weights.reshape(groups, len(weights) // groups, -1)
         w = (w * (input_steps / unit).astype(F32)[:, None] if len(source.scale) > 1 else w).reshape(len(weights), -1)
         divisor = 2**WIDE_SHIFT if I16 in (dtype, source.dtype) else 1
         largest_input = (INT16_LIMIT if source.dtype == I16 else 255) / divisor

@@ -14,7 +14,7 @@ from compiler.k230 import hardware as hw
 from compiler.k230.regions import on_kpu
 from compiler.passes.unroll import unroll_recurrent
 from compiler.quant.bounds import as_ranges, bounds_of, missing_range
-from compiler.quant.scheme import Scheme
+from compiler.quant.scheme import Scheme, TensorRange
 from compiler.quant.scheme_file import with_nearest
 from compiler.rules.placement import Prices, place
 from compiler.stackvm.cost import seconds
@@ -41,7 +41,7 @@ def place_variants(
     variants: Sequence[Variant], scheme: Scheme, calibrated: bool, strict: bool, dump: Callable[[str, str], None] | None
 ) -> Placement:
     trusted = calibrated or scheme.measured
-    fakes, reasons, ranges = [], {}, {}
+    fakes, reasons, ranges = list[Variant](), dict[str, str](), dict[str, TensorRange]()
     lacking: dict[str, None] = {}
     for variant in variants:
         graph = unroll_recurrent(variant.graph)

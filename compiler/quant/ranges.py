@@ -84,7 +84,7 @@ def _reach(
         return _widened(peak, 0.7, 1.3)
     some = slice(None, None, len(peak) // 512 + 1)
     second, first = np.sort(peaks, 0)[-2:]
-    without = np.where(peaks == first, second, first)
+    without: np.ndarray = np.where(peaks == first[None], second[None], first[None])
     pulls, margins = np.array(list(product(PULLS, MARGINS)), F32).T
     reach = _widened(without, pulls[:, None, None], margins[:, None, None], some)
     lost = np.maximum(1 - reach / np.maximum(peaks[:, some], 1e-30).astype(F32), 0) ** 2

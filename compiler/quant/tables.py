@@ -96,7 +96,7 @@ def _by_focus(curve: Curve, domain: Domain) -> tuple[np.ndarray, np.ndarray]:
     margin = min(max(high - low, domain.unit) / 4, 1 if grows else np.inf)
     start = max(low - margin, domain.bounds[0])
     stop = max(min(high + margin, domain.bounds[1]), start + margin)
-    x = np.sinh(np.linspace(*np.arcsinh([start / 2, stop / 2]), POINTS)) * 2  # these curves bend near 0
+    x = np.sinh(np.linspace(math.asinh(start / 2), math.asinh(stop / 2), POINTS)) * 2  # densest near 0
     density = np.where((x >= low) & (x <= high), 1, 0.1) / (stop - start)
     if domain.focus is not None and not grows:
         mean, deviation, weight = domain.focus[:, :, None]
@@ -109,7 +109,8 @@ def _best_edges(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray
     """Dynamic programming over knots that crowd where the curve bends."""
     bend = np.abs(np.diff(np.diff(y) / np.diff(x)))
     importance = (bend**2 * weights[1:-1] * np.diff(x)[1:] ** 2) ** 0.2
-    measure = np.cumsum(sum(share * term / (term.sum() or 1) for share, term in ((6, importance), (1, bend), (1, np.ones_like(bend)))))  # fmt: skip
+    shares = (6, importance), (1, bend), (1, np.ones_like(bend))  # the second finds corners
+    measure = np.cumsum(sum(share * term / (term.sum() or 1) for share, term in shares))
     inner = np.searchsorted(measure, np.linspace(0, measure[-1], KNOTS_TRIED)[1:-1]) + 1
     knots = np.unique(np.r_[0, inner // 2 * 2, np.arange(0, len(x), len(x) // hw.TABLE_SEGMENTS), len(x)])
     # Sums for each segment start at its own first point, as differences of running sums would cancel badly.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from compiler.fake.fused_ops import FILTERS, VIEWS
 from compiler.ir.graph import Graph, Node, Variant
@@ -35,7 +34,7 @@ class KpuBuild:
     assessment: Assessment
     outlined: Sequence[Outlined]
     """For each bucket."""
-    origin: Literal["calibration", "scheme", "model"]
+    has_scheme: bool
     sample_count: int
     probe: Sample
 
@@ -57,7 +56,7 @@ def kpu_outcome(
         OutputAccuracy(name=n, cosine=a.cosine, error=a.error) for n, a in zip(names, assessment.outputs, strict=True)
     ]
     quantisation = Quantisation(
-        source=build.origin,
+        source="calibration" if build.sample_count else "scheme" if build.has_scheme else "model",
         calibration_samples=build.sample_count,
         measured_on="the first calibration sample" if build.sample_count else "seeded noise, as there are no samples",
         weakest=_weakest(fakes[-1].graph, assessment),
@@ -168,7 +167,7 @@ def _mixed_precision(assessment: Assessment) -> MixedPrecision | None:
     note = f"With {len(raised.names)} tensors in int16, the worst output has a cosine of {raised.cosine:.5f}."
     if raised.cosine < target:
         own = assessment.comparison.own
-        note += f" {target} cannot be reached: the KPU takes 16 bits on only one side of a product, and rounds results to 11."
+        note += f" {target} cannot be reached: one side of each KPU product has 8 bits, and its results have 11."
         note += f' The most is lost in "{max(own, key=lambda name: own[name].error)}".' if own else ""
     extra_ms = round(1e3 * max(added, 0) / hw.CLOCK_HZ, 4)
     return MixedPrecision(
