@@ -66,6 +66,7 @@ def create_app(context: Context) -> FastAPI:
         app.add_middleware(
             CORSMiddleware,
             allow_origins=origins,
+            allow_private_network=True,  # Chrome asks this before a public site may call a local server.
             allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["Authorization", "Idempotency-Key", "Last-Event-ID", "Cache-Control"],
             expose_headers=["Location", "Retry-After", "Content-Disposition", "ETag"],

@@ -140,7 +140,8 @@ class Group:
             if not options:
                 break
             *_, cut, size, load = min(options)
-        if load.held > 2 * room or (load.overlong and not all(work.layer.any_strides for work in self.works)):
+        most_held = 2 * room if len(self.works) > 1 else hw.GLB_BYTES  # a lone layer has no other way to run
+        if load.held > most_held or (load.overlong and not all(work.layer.any_strides for work in self.works)):
             raise DoesNotFit(self.works[-1].name)
         if cut is not None and len(self.works) > 1:
             # The last halving may have overshot, and a halo costs less on a longer band.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator
 from typing import Annotated
@@ -76,6 +77,7 @@ def list_jobs(
 
 @router.get("/{job_id}", responses=documented(404))
 async def get_job(
+    request: Request,
     job: FoundJob,
     server: Server,
     user: Caller,
@@ -85,7 +87,12 @@ async def get_job(
 ) -> Job:
     """One job."""
     if wait and job.status in UNFINISHED:
-        await server.watcher.wait(job.id, wait)
+        async with asyncio.TaskGroup() as group:
+            waiting = group.create_task(server.watcher.wait(job.id, wait))
+            hang_up = group.create_task(_hang_up(request))
+            await asyncio.wait([waiting, hang_up], return_when=asyncio.FIRST_COMPLETED)
+            waiting.cancel()
+            hang_up.cancel()
         job = await run_in_threadpool(find_job, job.id, server, user)
     return _present(job)
 
@@ -134,6 +141,11 @@ def cancel_job(job: FoundJob, server: Server, user: Caller) -> Job:
 def delete_job(job: FoundJob, server: Server) -> None:
     """Remove a job and its files, stopping it first if need be."""
     remove_jobs(server.engine, server.store, [job.id])
+
+
+async def _hang_up(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
 
 
 def _events_after(server: Context, job_id: str, seen: int) -> tuple[dict[int, JobEvent], bool]:

@@ -118,11 +118,11 @@ def test_a_diamond_is_extracted_without_a_cycle_and_with_equal_values(estimator)
 
 
 def test_online_costs_change_the_choice():
-    assert sizes(grouped(chain(), merger(None))[2]) == [1, 1, 1, 1]
-    # On this board, the first few kmodels, which hold the layers alone, are slow.
-    with board(lambda number: (200, "0.1" if number == 0 else "50" if number <= 3 else "0.2")) as (url, _):
-        built, _, groups = grouped(chain(), merger(url))
-    assert max(sizes(groups)) > 1
+    assert max(sizes(grouped(chain(), merger(None))[2])) == 1
+    # On this board a group takes 5 ms whatever it holds, so the fewest groups are best.
+    with board(lambda number: (200, "5" if number else "0.1")) as (url, _):
+        built, works, groups = grouped(chain(), merger(url))
+    assert len(groups) < len(works)
     assert faults([built]) == [""]
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests.api_users import Gate, User
 from tests.backends import DEPLOYMENTS, deployed
+from tests.servers import eventually
 
 
 @pytest.fixture(scope="module")
@@ -16,6 +17,14 @@ def server(request, tmp_path_factory, gate):
     settings = getattr(request.module, "SETTINGS", {})
     with deployed(request.param, tmp_path_factory.mktemp(request.param), env=gate.env, **settings) as started:
         yield started
+
+
+@pytest.fixture(autouse=True)
+def leave_no_job_unfinished(server):
+    """Or the next test could meet it at the gate."""
+    yield
+    idle = [f'kpuforge_jobs{{status="{status}"}} 0.0' for status in ("queued", "running")]
+    eventually(lambda: set(idle) <= set(server.http.get("/metrics").text.splitlines()), "the queue to empty")
 
 
 @pytest.fixture

@@ -4,12 +4,13 @@ import json
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from compiler import compile_model
-from tests.api_users import SHAPE, User, is_woken_by_broker, problem, sample, small_model, wait_for_death
+from tests.api_users import SHAPE, User, is_woken_by_broker, log_records, problem, sample, small_model, wait_for_death
 from tests.servers import eventually
 
 SETTINGS = {"workers": 2}
@@ -135,6 +136,17 @@ def test_events_arrive_live_and_resume_where_they_stopped(ann, gate):
     assert [event["status"] for _, event in told] == ["queued", *["running"] * (len(told) - 2), "succeeded"]
     assert events(ann, job, **{"Last-Event-ID": "2"}) == told[2:]
     assert ann.get(job["links"]["events"], headers={"Last-Event-ID": str(len(told))}).status_code == 204
+
+
+def test_a_client_that_hangs_up_is_no_longer_waited_for(server, ann, gate):
+    def answered():
+        return any(x["path"] == job["links"]["self"] for x in log_records(server, "Request"))
+
+    with gate.closed():
+        job = ann.submit(small_model())
+        with pytest.raises(httpx.ReadTimeout):
+            ann.get(job["links"]["self"], params={"wait": 3600}, timeout=httpx.Timeout(None, read=0.2))
+        eventually(answered)
 
 
 def test_an_idempotency_key_gives_one_job_however_retries_race(ann, bob):

@@ -5,7 +5,7 @@ import pytest
 from tests.api_users import problem, small_model, wait_for_death
 from tests.servers import eventually
 
-SETTINGS = {"workers": 0, "lease_seconds": 3}
+SETTINGS = {"workers": 0, "lease_seconds": 600}
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def test_a_job_outlives_the_api_and_each_way_of_losing_its_worker(server, ann, g
     server.kill()
     server.start()
     with gate.closed():
-        worker = add_worker()
+        worker = add_worker(lease_seconds=3)
         child = gate.next_child()
         worker.kill()
         wait_for_death(child)
@@ -38,7 +38,7 @@ def test_a_job_outlives_the_api_and_each_way_of_losing_its_worker(server, ann, g
         wait_for_death(child)
         assert ann.read(job)["status"] == "queued"
 
-        worker = add_worker(shutdown_seconds=600, lease_seconds=600)
+        worker = add_worker(shutdown_seconds=600)
         gate.next_child()
         worker.process.terminate()
         worker.until_it_prints("Worker stopping")
@@ -53,7 +53,8 @@ def test_a_job_outlives_the_api_and_each_way_of_losing_its_worker(server, ann, g
 
 def test_a_job_past_its_time_fails_and_later_expires(ann, gate, add_worker):
     with gate.closed():
-        add_worker(max_job_seconds=1, lease_seconds=600, retention_days=5 / 86400)
+        add_worker(max_job_seconds=1)
         job = ann.compile(small_model(), status="failed")
     assert job["error"]["kind"] == "limit" and "KPUFORGE_MAX_JOB_SECONDS" in job["error"]["message"]
+    add_worker(retention_days=1e-9)
     eventually(lambda: ann.get(job["links"]["self"]).status_code == 404)
