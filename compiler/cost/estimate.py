@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,7 +90,7 @@ def _act1(s: Settings, *_: Any) -> int:
     return max(length // hw.MFU_ELEMENTS_PER_CYCLE, beats)
 
 
-_CYCLES: dict[str, Callable[..., int]] = {
+_CYCLES: dict[str, Any] = {
     "l2_load": lambda s, _, __, shape: _transfer(shape, s["l2_load_conf"][1], s["l2_load_conf"][3]),
     "l2_store": lambda s, _, __, shape: _transfer(shape, s["l2_store_conf"][0], s["l2_store_conf"][3]),
     "l2_load_w": lambda s, *_: s["l2_load_w_conf"][1] * WIDTHS[s["l2_load_w_conf"][3]] // hw.DDR_BYTES_PER_CYCLE,

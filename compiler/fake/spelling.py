@@ -21,6 +21,8 @@ WINDOW_ELEMENTS = 400 << 10
 """The most that one window of a convolution may span, gaps included, over all its channels."""
 SOFTMAX_FLOOR = -20.0
 """Logits further than this below the largest count for nothing in float16."""
+MAGNITUDE_TURNS = 5
+"""These leave an angle below 3 degrees, and so an error below 0.1%."""
 
 
 def _part(x: Node, axis: int, span: range) -> Node:
@@ -76,6 +78,23 @@ def _layer_norm(node: Node) -> Node:
     correction = make("add", make("mul", make("mul", make("mul", variance, root), root), -0.5), 1.5)
     root = make("mul", root, make("clamp", correction, low=0.5, high=1.5))
     return make("add", make("mul", make("mul", centred, root), scale), bias)
+
+
+def _magnitude(node: Node) -> Node | None:
+    """sqrt(a² + b²), as in a spectrogram, by turning (a, b) onto an axis. Squares would halve float16's range."""
+    (total,) = node.inputs
+    if total.op != "add" or not all(x.op == "mul" and x.inputs[0] is x.inputs[1] for x in total.inputs):
+        return None
+    along, across = (make("abs", square.inputs[0]) for square in total.inputs)
+    gain = 1.0
+    for turn in range(MAGNITUDE_TURNS):
+        angle = math.pi / 4 / 2**turn
+        along, across = (
+            make("add", along, make("mul", across, math.tan(angle))),
+            make("abs", make("add", across, make("mul", along, -math.tan(angle)))),
+        )
+        gain *= math.cos(angle)
+    return make("mul", along, gain * angle / math.sin(angle))  # right on average over the angle that is left
 
 
 def _pad(node: Node) -> Node:
@@ -197,6 +216,7 @@ SPELLINGS: dict[str, Callable[[Node], Node | None]] = {
     ),
     "min": _extreme,
     "max": _extreme,
+    "sqrt": _magnitude,
     "softmax": _softmax,
     "layer_norm": _layer_norm,
     "pad": _pad,

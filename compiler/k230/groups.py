@@ -75,7 +75,7 @@ class Group:
 
     def band(self, box: Box) -> Band:
         """Halo rows are computed again by each band that needs them."""
-        computed, read = {self.works[-1]: box}, {}
+        computed, read = {self.works[-1]: box}, dict[View, Box]()
         for work in reversed(self.works):
             shape = work.target.shape
             computed[work] = tuple(
@@ -129,7 +129,7 @@ class Group:
         reloaded = self.constant_bytes if self.constant_bytes > room else 0
         load, cut = self._load(size), None
         while load.overlong or load.held > room or load.touched > grain:
-            options = []
+            options: list[tuple[int, float, int, int, Shape, Load]] = []
             for axis in 0, 2, 1, 3:
                 smaller = _with_side(size, axis, round_up(-(-size[axis] // 2), granule[axis]))
                 if smaller[axis] < size[axis] and (new := self._load(smaller)) < load:

@@ -25,7 +25,7 @@ class Agreement:
 
     def add(self, got: np.ndarray, want: np.ndarray) -> None:
         got, want = (np.asarray(x, F32).ravel() for x in (got, want))
-        if not np.isfinite(power := want @ want) or power > INFINITE**2:
+        if not np.abs(want).max(initial=0) < INFINITE:
             real = np.abs(want) < INFINITE
             got, want = got[real].astype(np.float64), want[real].astype(np.float64)
         gap = got - want

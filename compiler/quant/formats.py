@@ -13,21 +13,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from compiler.fake.fused_ops import FILTERS
 from compiler.fake.pointwise import Grid
 from compiler.ir.graph import Graph, Node
 from compiler.ir.types import F16, F32, I8, I16, U8
-from compiler.k230.arithmetic import half, narrow
+from compiler.k230.arithmetic import SATURATION, half, narrow
 from compiler.k230.regions import on_kpu
+from compiler.quant.agreement import INFINITE
 from compiler.quant.scheme import Scheme, TensorRange
 
 HALF_PEAK = 16.0
 """float16 tensors are scaled to about this, so that neither a product nor a sum of 256 overflows."""
 HALF_CEILING = 2048.0
 """The most that one may reach when it must share the scale of an 8-bit tensor."""
-INT16_PEAK, INT16_LIMIT = 4096.0, 16383.0
+INT16_PEAK, INT16_LIMIT = 8192.0, SATURATION[I16][1]
 """Results have 11 significant bits, so the rest of int16 is better spent on headroom."""
 PER_STEP = {U8: 1.0, I8: 1.0, F16: 256 / HALF_PEAK, I16: 128 / INT16_PEAK}
 """A stored unit of each type, in 8-bit steps of the same range."""
+MAX_OFFSET = 2.0**15
+"""In stored units. A bias far above its channel's range must still fit float16, as must the sum that cancels it."""
 INPUT_RANGE = 2.0**-8, 2.0**14
 """An input whose peak lies outside this is scaled on the CPU before it becomes float16."""
 
@@ -247,12 +251,25 @@ class _Solver:
                 peak = np.maximum(-low, high)
                 free = Format.half_for(float(peak.max())).scale * bool(peak.any())
                 np.maximum.at(steps, ids, np.where(taken[ids], peak / HALF_CEILING, free) / PER_STEP[F16])
-        formats = []
-        for number, ids in enumerate(self.channels):
+        for ids in self.channels:
             own = steps[labels[ids]]
-            steps[labels[ids]] = own = np.where(own > 0, own, own.max() or 1 / PER_STEP[F16])
-            formats.append(Format(dtypes[number], collapsed(own * PER_STEP[dtypes[number]]), zeros[family[number]]))
+            steps[labels[ids]] = np.where(own > 0, own, own.max() or 1 / PER_STEP[F16])
+        for node, number in self.number.items():
+            if "hinge" in node.attrs:
+                least = _offsets(node) / MAX_OFFSET / PER_STEP[dtypes[number]]
+                np.maximum.at(steps, labels[self.channels[number]], least)
+        formats = [
+            Format(dtype, collapsed(steps[labels[ids]] * PER_STEP[dtype]), zeros[root])
+            for ids, dtype, root in zip(self.channels, dtypes, family, strict=True)
+        ]
         return self.fixed | {node: formats[number] for node, number in self.number.items()}
+
+
+def _offsets(node: Node) -> np.ndarray:
+    """The size of what its table adds, for each channel."""
+    hinge, bias = node["hinge"], node.inputs[2].array if node.op in FILTERS else 0
+    sizes = np.maximum(np.abs(hinge.left * bias + hinge.left_bias), np.abs(hinge.right * bias + hinge.right_bias))
+    return np.where(sizes < INFINITE, sizes, 0)
 
 
 def _relabelled(node: Node, given: Format) -> Format | None:

@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from compiler.fake.pointwise import Curve, Hinge
-from compiler.ir.types import I16
 from compiler.k230 import hardware as hw
 from compiler.k230.arithmetic import SATURATION, to_half
-from compiler.quant.formats import INT16_LIMIT, Format
+from compiler.quant.formats import Format
 
 SLOPES = slice(1, 3)
 TRUNCATION_LOSS = 2.0**-11 * math.log(2)
@@ -24,10 +23,6 @@ BACKGROUND = 0.003
 """The weight of a table's whole range, beside that of the places where its input was seen to lie."""
 
 
-def _limits(out: Format) -> tuple[float, float]:
-    return (-INT16_LIMIT, INT16_LIMIT) if out.dtype == I16 else SATURATION[out.dtype]
-
-
 def hinge_rows(hinge: Hinge, gain: np.ndarray, bias: np.ndarray | float, out: Format) -> np.ndarray:
     """In float64, for a unit whose input x stands for `x * gain + bias`. The gain is positive."""
     lines = (hinge.left, hinge.left_bias), (hinge.right, hinge.right_bias)
@@ -35,7 +30,7 @@ def hinge_rows(hinge: Hinge, gain: np.ndarray, bias: np.ndarray | float, out: Fo
         np.zeros(1) if hinge.is_straight else (hinge.knee - bias) / gain,
         *(slope * gain / out.scale for slope, _ in lines),
         *((slope * bias + offset) / out.scale + out.zero for slope, offset in lines),
-        *(np.clip(end / out.scale + out.zero, *_limits(out)) for end in (hinge.low, hinge.high)),
+        *(np.clip(end / out.scale + out.zero, *SATURATION[out.dtype]) for end in (hinge.low, hinge.high)),
     )
     return np.stack(np.broadcast_arrays(*columns), 1)
 
@@ -45,10 +40,10 @@ def act0_table(
 ) -> tuple[np.ndarray, int]:
     """The table and shift for accumulators that stand for `sum * gain + bias`."""
     rows = hinge_rows(hinge, gain * (1 + TRUNCATION_LOSS), bias, out)
-    # No sum may saturate. Beyond that, the shift should lift the slopes clear of float16's subnormals.
+    # No sum should saturate, unless its result would too. Beyond that, the shift lifts the slopes clear of subnormals.
     least = math.ceil(math.log2(max(largest_sum / hw.FP16_MAX, 1)))
     wanted = math.floor(math.log2(2.0**14 / max(np.abs(rows[:, SLOPES]).max(), 1e-30)))
-    shift = max(least, min(wanted, MAX_EXACT_SHIFT))
+    shift = max(min(least, wanted + 1), min(wanted, MAX_EXACT_SHIFT), 0)
     rows[:, 0] /= 2.0**shift
     rows[:, SLOPES] *= 2.0**shift
     return to_half(rows), shift
@@ -72,7 +67,7 @@ def curve_table(curve: Curve, domain: Domain, out: Format) -> np.ndarray:
     ends = np.clip(np.array([-1.0 * (not positive), 1.0]) * hw.FP16_MAX * domain.unit, *domain.bounds)
     with np.errstate(all="ignore"):
         y = np.clip(curve.exact(np.r_[x, ends]) / out.scale[0] + out.zero, -hw.FP16_MAX, hw.FP16_MAX)
-    reach = np.clip([np.nanmin(y), np.nanmax(y)], *_limits(out))
+    reach = np.clip([np.nanmin(y), np.nanmax(y)], *SATURATION[out.dtype])
     x, y = x / domain.unit, y[:-2]
     edges = _best_edges(x, y, weights)
     total, sx, sy, xx, xy = (np.add.reduceat(weights * term, edges[:-1]) for term in (1, x, y, x * x, x * y))

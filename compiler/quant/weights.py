@@ -29,7 +29,7 @@ class Rounded(NamedTuple):
 
     @property
     def checksum(self) -> int:
-        return zlib.crc32(np.ascontiguousarray(self.integers))
+        return zlib.crc32(np.ascontiguousarray(self.integers).data)
 
 
 def round_to_nearest(w: np.ndarray, dtype: np.dtype, largest_input: float, given: TensorRange | None) -> Rounded:
