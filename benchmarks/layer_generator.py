@@ -243,6 +243,17 @@ class Draw:
             y = make("swish", y) if self.chance(0.3) else y
         return make(self.among("add", "add", "mul"), x, y)
 
+    def rounded(self, x: Node) -> Node:
+        """A layer of a model that is quantised already, with a grid on either side."""
+
+        def on_grid(y: Node) -> Node:
+            dtype, zero = self.among(U8, I8), self.among(128, 100, 150)
+            return make("fake_quant", y, scale=self.among(1 / 32, 0.04), zero=zero - 128 * (dtype == I8), dtype=dtype)
+
+        x = on_grid(self.conv(on_grid(x)) if self.chance(0.6) else x)
+        kind = self.among("table", "table", "hinge", "arithmetic", "depthwise", "pool", "concat", "resize", "matmul")
+        return on_grid(self.layer(kind, x))
+
     def layer(self, kind: str, x: Node) -> Node:
         if kind in ON_IMAGES and (x.rank != 4 or x.type.fixed_shape[0] > MAX_BATCH):
             raise InvalidNode("no image, or too many")
@@ -253,7 +264,7 @@ class Draw:
         return y
 
 
-ON_IMAGES = ("conv", "patches", "depthwise", "conv_transpose", "pool", "resize", "residual")
+ON_IMAGES = ("conv", "patches", "depthwise", "conv_transpose", "pool", "resize", "residual", "rounded")
 LAYERS = (*ON_IMAGES, "matmul", "arithmetic", "hinge", "table", "reduce", "transpose", "reshape", "pad", "slice")
 LAYERS += ("gather", "expand", "concat", "softmax", "layer_norm")
 KINDS = (*LAYERS, "network")

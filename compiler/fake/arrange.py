@@ -58,7 +58,7 @@ class _Arranger:
             self.kpu[node] = [Placed(made.named(name, source), without_units(axes, _shape(node)))]
             return
         counts: Counter[str] = Counter()
-        for part in post_order([spelled], ChainMap(self.kpu, self.cpu)):
+        for part in post_order([spelled], ChainMap[Node, Any](self.kpu, self.cpu)):
             if not part.is_const:
                 counts[part.op] += 1
                 self.lower(part, name if part is spelled else f"{name}/{part.op}{counts[part.op]}", source)

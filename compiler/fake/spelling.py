@@ -8,8 +8,8 @@ from functools import partial, reduce
 
 import numpy as np
 
-from compiler.fake.support import index_runs, is_global
-from compiler.ir.graph import Node
+from compiler.fake.support import index_runs, is_global, refusal
+from compiler.ir.graph import Node, post_order
 from compiler.ir.types import F32
 from compiler.k230 import hardware as hw
 from compiler.k230.views import pieces
@@ -80,12 +80,31 @@ def _layer_norm(node: Node) -> Node:
     return make("add", make("mul", make("mul", centred, root), scale), bias)
 
 
+def _sides(x: Node, depth: int = 6) -> list[Node]:
+    """Tensors whose squares add up to `x`; none if it is not seen to be such a sum."""
+    if x.op == "mul":
+        return [x.inputs[0]] * (x.inputs[0] is x.inputs[1])
+    if not depth or x.op not in ("add", "reshape", "transpose", "slice", "reduce"):
+        return []
+    first, *others = (_sides(operand, depth - 1) for operand in x.inputs)
+    if x.op == "add":
+        return first + others[0] if first and others[0] else []
+    if any(side.shape != x.inputs[0].shape for side in first):
+        return []
+    if x.op != "reduce":
+        return [make(x.op, side, **x.attrs) for side in first]
+    axis = next((axis for axis in x["axes"] if x.inputs[0].shape[axis] == 2), None)
+    if x["kind"] != "sum" or axis is None or x.inputs[0].type.size != 2 * x.type.size:
+        return []
+    return [_part(side, axis, range(at, at + 1)) for side in first for at in (0, 1)]
+
+
 def _magnitude(node: Node) -> Node | None:
     """sqrt(a² + b²), as in a spectrogram, by turning (a, b) onto an axis. Squares would halve float16's range."""
-    (total,) = node.inputs
-    if total.op != "add" or not all(x.op == "mul" and x.inputs[0] is x.inputs[1] for x in total.inputs):
+    sides = _sides(node.inputs[0])
+    if len(sides) != 2 or any(part.inputs and refusal(part) for part in post_order(sides, post_order([node]))):
         return None
-    along, across = (make("abs", square.inputs[0]) for square in total.inputs)
+    along, across = (make("abs", side) for side in sides)
     gain = 1.0
     for turn in range(MAGNITUDE_TURNS):
         angle = math.pi / 4 / 2**turn

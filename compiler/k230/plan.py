@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from compiler.ir.graph import Node
-from compiler.ir.types import F32
+from compiler.ir.types import F16, F32
 from compiler.k230 import hardware as hw
 from compiler.k230.layers.base import Layer
 from compiler.k230.layers.conv import Conv
@@ -51,7 +51,8 @@ def _steps(region: Region, users: Counter[Node]) -> dict[Node, _Step]:
         before = steps.get(x) if users[x] == 1 else None
         first = before.layer if before and type(before.layer) is Conv else None
         steps[node] = _Step(layer, node.name, node.inputs)
-        if first and before and isinstance(layer, Elementwise) and layer.table.shape[1] > IDENTITY.size:
+        is_curve = isinstance(layer, Elementwise) and layer.table.shape[1] > IDENTITY.size
+        if first and before and is_curve and first.dtype == F16:
             steps[node] = _Step(ConvTable.of(first, layer, node.name), before.name, steps.pop(x).operands)
         elif type(layer) is Conv and fits_pdp0(layer):
             shapes, result = [x.type.fixed_shape], node.type.fixed_shape

@@ -165,6 +165,7 @@ def mfu_act1_compute(memory: Memory, settings: Settings, target: int, a: int, b:
         demand(math.prod(own) * right * again * left == length, "a source stretches to the result")
         if home == "psum":
             demand(side == 0, "a PSUM source is source 0")
+            demand(settings["mfu_act1_conf_deq", side][2] == "disable", "ACT1 reads PSUM as float16")
             accesses.append(memory.psum(address, own[2] * own[3]))
         else:
             width = WIDTHS[settings["mfu_act1_conf_deq", side][2]]
