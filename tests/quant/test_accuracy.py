@@ -86,7 +86,8 @@ def test_compensated_rounding_beats_the_nearest_on_correlated_inputs(method):
 
 def test_scores_keep_their_precision_beside_boxes():
     text = f"""g (float[1,8,8,8] x) => (float[1,8,8,8] y) <float k = {{300}}> {{
-        c = {SAME}(x, w)  boxes = Mul(c, k)  d = {SAME}(x, v)  scores = Sigmoid(d)  y = Concat<axis=1>(boxes, scores) }}"""
+        c = {SAME}(x, w)  boxes = Mul(c, k)  d = {SAME}(x, v)  scores = Sigmoid(d)
+        y = Concat<axis=1>(boxes, scores) }}"""
     model = Model(onnx_model(text, w=(4, 8, 3, 3), v=(4, 8, 3, 3)), noise(1, 8, 8, 8))
     (x,), (y,) = model.compile().sample
     np.testing.assert_allclose(y[:, 4:], model.reference(x)[0][:, 4:], atol=0.02)

@@ -1,0 +1,55 @@
+"""Models to measure, and a compile of one in a fresh process.
+
+A suite is a folder of NAME.onnx and NAME.tflite files. Beside each, the folder NAME holds its calibration data and
+NAME.json its options, if it has any.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks import networks
+
+
+class Measured(NamedTuple):
+    report: dict[str, Any]
+    cpu_seconds: float
+    peak_mb: float
+
+
+def write_model(folder: Path, name: str, model: bytes, size: int, samples: int = 8) -> Path:
+    (folder / name).mkdir()
+    for index, image in enumerate(networks.images(samples, size)):
+        np.save(folder / name / f"{index:04}.npy", image)
+    (path := folder / f"{name}.onnx").write_bytes(model)
+    return path
+
+
+def models_of(suite: Path | None, scratch: Path) -> list[Path]:
+    """Without a suite, generated ones."""
+    if suite:
+        return sorted(path for path in suite.iterdir() if path.suffix in (".onnx", ".tflite"))
+    generated = ("classifier", networks.classifier(), 64), ("detector", networks.detector(), 320)
+    return [write_model(scratch, *model) for model in generated]
+
+
+def measure(model: Path) -> Measured:
+    """As a user runs it, start-up included."""
+    with tempfile.TemporaryDirectory() as scratch:
+        report, log = Path(scratch, "report.json"), Path(scratch, "log")
+        command = [sys.executable, "-m", "service.cli", "compile", model, "-o", f"{scratch}/out.kmodel"]
+        extras = ("--calibration", model.with_suffix("")), ("--options", model.with_suffix(".json"))
+        command += ["--report", report, *(word for pair in extras if pair[1].exists() for word in pair)]
+        with log.open("w") as output:
+            _, status, usage = os.wait4(subprocess.Popen(command, stdout=output, stderr=output).pid, 0)
+        if status:
+            raise SystemExit(f"{model.name}: {log.read_text()}")
+        return Measured(json.loads(report.read_text()), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
