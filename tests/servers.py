@@ -8,6 +8,7 @@ Or import the fixture `server`: one tokenless embedded server for a whole test m
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -19,6 +20,9 @@ import pytest
 
 PATIENCE = 180
 """Seconds to wait for anything. A passing test never uses them up."""
+
+# A shell starts a background job with Ctrl-C ignored, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def eventually(probe, what="the condition", seconds=PATIENCE):

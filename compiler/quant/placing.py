@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from compiler.fake.arrange import arrange
 from compiler.fake.fuse import fuse
+from compiler.fake.narrow import narrow
 from compiler.fake.support import refusal, weight_side
 from compiler.ir.graph import Graph, Node, Variant
 from compiler.k230 import hardware as hw
@@ -44,7 +45,7 @@ def place_variants(
     fakes, reasons, ranges = list[Variant](), dict[str, str](), dict[str, TensorRange]()
     lacking: dict[str, None] = {}
     for variant in variants:
-        graph = unroll_recurrent(variant.graph)
+        graph = narrow(unroll_recurrent(variant.graph))
         refused = _refusals(graph, scheme, trusted, strict, lacking)
         reasons |= {node.name: reason for node, reason in refused.items()}
         arranged = arrange(graph, place(graph, _prices(refused), dump if variant is variants[-1] else None))

@@ -77,8 +77,10 @@ def test_stopping_answers_waiting_clients_and_the_job_goes_on_after_a_restart(tm
             child = gate.next_child()
             assert [record["job_id"] for record in log_records(server, "Job started")] == [job["id"]]
             with user.stream("GET", job["links"]["events"]) as stream:
+                lines = stream.iter_lines()
+                assert any('"queued"' in line for line in lines)
                 stopped = pool.submit(server.stop)
-                assert b'"queued"' in stream.read()
+                assert not any('"succeeded"' in line for line in lines)
             assert stopped.result() == 0
             wait_for_death(child)
         assert "Traceback" not in server.output()
