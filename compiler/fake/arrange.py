@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from compiler.fake import fused_ops, layouts  # noqa: F401
+from compiler.fake.attention import transposed_products
 from compiler.fake.layouts import NCHW, Axes, Placed, innermost, natural, order_of, slot_shape, without_units
 from compiler.fake.spelling import spell
 from compiler.fake.support import weight_side, whole_upsampling
@@ -25,8 +26,9 @@ from compiler.k230.views import even_size
 from compiler.ops import const, make, rebuild
 
 
-def arrange(graph: Graph, on_kpu: Collection[Node]) -> Graph:
-    arranger = _Arranger()
+def arrange(graph: Graph, on_kpu: Collection[Node], probabilities: Collection[str] = ()) -> Graph:
+    """`probabilities` names those of long attention."""
+    arranger = _Arranger(probabilities, transposed_products(graph, probabilities))
     for node in graph.nodes:
         if node in on_kpu:
             arranger.lower(node, node.name, node.source)
@@ -40,7 +42,8 @@ def _shape(node: Node) -> tuple[int, ...]:
 
 
 class _Arranger:
-    def __init__(self) -> None:
+    def __init__(self, probabilities: Collection[str], transposed: Collection[Node]) -> None:
+        self.probabilities, self.transposed = probabilities, transposed
         self.cpu: dict[Node, Node] = {}
         self.kpu: dict[Node, list[Placed]] = {}
         """Each layout that exists of a tensor; the first is the one that it was made in."""
@@ -104,7 +107,7 @@ class _Arranger:
         if x.is_const:
             return x
         if (x, uint8_only) not in self.operands:
-            attrs = {"tensor": name, "uint8_only": uint8_only}
+            attrs = {"tensor": name, "uint8_only": uint8_only, "needs_16_bits": name in self.probabilities}
             label = f"{x.name or name}/{'uint8' if uint8_only else 'integers'}"
             self.operands[x, uint8_only] = Node("kpu_operand", (x,), attrs, x.type, label, self.source)
         return self.operands[x, uint8_only]
@@ -191,7 +194,7 @@ class _Arranger:
             return sum(x.type.size for x, slots in wanted if not self.has(x, slots)), axes, wanted
 
         ways = way((*batch, rows, columns), node.inputs), way((*batch, columns, rows), node.inputs[::-1])
-        _, axes, (left, right) = min(ways, key=lambda option: option[0])
+        _, axes, (left, right) = ways[1] if node in self.transposed else min(ways, key=lambda option: option[0])
         return Placed(make("matmul", self.integers(*left, uint8_only=True), self.integers(*right)), axes)
 
     def reduce(self, node: Node) -> Placed:

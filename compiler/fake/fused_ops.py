@@ -40,4 +40,4 @@ define("kpu_map", _map_type, _map, {"combine": "add"})
 define("kpu_matmul", lambda a, b, hinge: OPS["matmul"].infer(a, b), lambda a, b, hinge: hinge(a @ b, scratch=True))
 define("kpu_table", same_type, lambda x, curve: curve(x))
 # The source model's `tensor`, about to be read by a unit that takes only integers; with `uint8_only`, only those.
-define("kpu_operand", same_type, lambda x, tensor, uint8_only: x)
+define("kpu_operand", same_type, lambda x, tensor, uint8_only, needs_16_bits: x)

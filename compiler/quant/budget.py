@@ -34,16 +34,18 @@ def worth_raising(graph: Graph, scheme: Scheme, importance: Mapping[str, np.ndar
     loaded = {node: weights.type.size for weights, node in first_use.items()}
     loads = np.cumsum([node.type.nbytes if node.op == "to_kpu" else loaded.get(node, 0) for node in nodes])
     gains: dict[str, float] = {}
+    raised: list[str] = []
     extras: dict[str, dict[int, float]] = {}
     for index, node in enumerate(nodes):
         x = node.inputs[node.op == "kpu_matmul"]
-        if node.op in (*FILTERS, "kpu_matmul") and x in inside and x.type.size <= MAX_ELEMENTS:
+        if node.op == "kpu_matmul" and x in inside and x["needs_16_bits"] and x["tensor"] not in scheme.types:
+            raised.append(x["tensor"])
+        elif node.op in (*FILTERS, "kpu_matmul") and x in inside and x.type.size <= MAX_ELEMENTS:
             weight = importance[x.name]
             low, high = range_of(x, scheme).by_channel(len(weight))
             gains[x["tensor"]] = float(weight @ (high - low) ** 2) / (x.type.size / len(weight)) ** AVERAGING
             extras.setdefault(x["tensor"], {})[index] = _cycles(node, True) - work[index]
     limit = (_latency(work, loads) + hw.LAUNCH_SECONDS * hw.CLOCK_HZ) * (1 + share) - hw.LAUNCH_SECONDS * hw.CLOCK_HZ
-    raised = []
     for name in sorted(gains, key=lambda name: -gains[name] / (sum(extras[name].values()) + 1)):
         tried = work.copy()
         tried[list(extras[name])] += list(extras[name].values())

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from compiler.fake.arrange import arrange
+from compiler.fake.attention import long_probabilities
 from compiler.fake.fuse import fuse
 from compiler.fake.narrow import narrow
 from compiler.fake.support import refusal, weight_side
@@ -44,11 +45,13 @@ def place_variants(
     trusted = calibrated or scheme.measured
     fakes, reasons, ranges = list[Variant](), dict[str, str](), dict[str, TensorRange]()
     lacking: dict[str, None] = {}
-    for variant in variants:
-        graph = narrow(unroll_recurrent(variant.graph))
+    graphs = [narrow(unroll_recurrent(variant.graph)) for variant in variants]
+    probabilities = long_probabilities(graphs[-1])
+    for variant, graph in zip(variants, graphs, strict=True):
         refused = _refusals(graph, scheme, trusted, strict, lacking)
         reasons |= {node.name: reason for node, reason in refused.items()}
-        arranged = arrange(graph, place(graph, _prices(refused), dump if variant is variants[-1] else None))
+        placed = place(graph, _prices(refused), dump if variant is variants[-1] else None)
+        arranged = arrange(graph, placed, probabilities)
         fakes.append(Variant(variant.sizes, fuse(arranged)))
         if not trusted:
             ranges |= as_ranges(bounds_of(arranged, scheme.tensors))
