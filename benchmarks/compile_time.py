@@ -12,8 +12,6 @@ import tracemalloc
 from itertools import pairwise
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from benchmarks.suite import measure, models_of
 from compiler import compile_model
 from compiler.options import parse_options
@@ -39,7 +37,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("suite", nargs="?", type=Path, help="a folder as benchmarks/suite.py describes it")
     suite = parser.parse_args().suite
-    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
+    with tempfile.TemporaryDirectory() as scratch:
         models = models_of(suite, Path(scratch))
         # First, because a child's peak starts at its parent's.
         for model, whole in [(model, measure(model)) for model in models]:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from compiler import buckets, kmodel, stackvm
 from compiler.calibration import open_samples
 from compiler.importers import import_model
@@ -40,7 +42,18 @@ def compile_model(
     """
     options = options if isinstance(options, CompileOptions) else parse_options(options or {})
     trace = Trace(options.dump_ir, on_progress, on_dump)
+    with threadpool_limits(1, "blas"):  # Its rounding, and so the kmodel, would vary with the number of threads.
+        return _compile(model, options, calibration, quant_scheme, cost_server, trace)
 
+
+def _compile(
+    model: Path | str | bytes,
+    options: CompileOptions,
+    calibration: Any,
+    quant_scheme: Path | str | bytes | None,
+    cost_server: str | None,
+    trace: Trace,
+) -> CompileResult:
     with trace.stage("import"):
         imported = import_model(Path(model) if isinstance(model, str) else model, options)
         trace.graph(imported.graph)

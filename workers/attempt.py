@@ -40,7 +40,6 @@ class Attempt:
     engine: Engine
     store: FileStore
     supervisor: Supervisor
-    threads: int
     abandon: threading.Event
     """Set when the worker is shutting down and can wait no longer."""
     _dumps: list[str] = field(default_factory=list)
@@ -95,7 +94,6 @@ class Attempt:
             task="compile",
             folder=str(folder),
             limits=self.settings.limits,
-            threads=self.threads,
             options=self.job.options,
             calibration=list(data),
             cost_server=self.settings.cost_server_url,
@@ -111,7 +109,7 @@ class Attempt:
                 if self._lost.is_set() or self.abandon.is_set():
                     break
                 if message.pid:
-                    log.info("Job started", extra={"job_id": self.job.id, "pid": message.pid, "threads": self.threads})
+                    log.info("Job started", extra={"job_id": self.job.id, "pid": message.pid})
                 elif message.dump and message.dump not in self._dumps:
                     self._dumps.append(Path(message.dump).name)
                 elif message.progress:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import signal
 import socket
 import threading
@@ -13,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from sqlalchemy import Engine, func, select
+from sqlalchemy import Engine
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from workers import broker
@@ -21,12 +20,10 @@ from workers.attempt import Attempt
 from workers.child.supervisor import Supervisor
 from workers.errors import SetupError
 from workers.logs import configure_logging
-from workers.outcome import UNFINISHED
-from workers.settings import Settings, load_settings, usable_cores
+from workers.settings import Settings, load_settings
 from workers.store import cache, leases, presence, retention
 from workers.store.database import open_database
 from workers.store.files import FileStore
-from workers.store.tables import jobs
 
 log = logging.getLogger(__name__)
 
@@ -88,15 +85,9 @@ class Worker:
                 log.info("Job claimed", extra={"job_id": job.id, "attempt": job.attempts, "woken_by": woken_by})
                 parts = self._settings, self._engine, self._store, self._supervisor
                 try:
-                    Attempt(job, *parts, self._threads_per_job(), self._abandon).run()
+                    Attempt(job, *parts, self._abandon).run()
                 except Exception:
                     log.exception("The attempt broke off", extra={"job_id": job.id})
-
-    def _threads_per_job(self) -> int:
-        in_sight = select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED)).limit(self._settings.concurrency).subquery()
-        with self._engine.connect() as db:
-            rivals = db.scalar(select(func.count()).select_from(in_sight)) or 1
-        return min(self._settings.threads_per_job, share_of_cores(usable_cores(), os.getloadavg()[0], rivals))
 
     def _announce(self) -> None:
         with self._engine.begin() as db:
@@ -122,11 +113,6 @@ class Worker:
                 self._stopping.wait(seconds)
 
         threading.Thread(target=repeat, daemon=True).start()
-
-
-def share_of_cores(cores: int, load: float, job_count: int) -> int:
-    """Only idle cores count: BLAS threads spin for each other, so on a busy machine two are far slower than one."""
-    return max(1, min(cores // job_count, round(cores - load)))
 
 
 def on_stop_signal(action: Callable[[], None]) -> None:

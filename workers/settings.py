@@ -27,7 +27,6 @@ class Settings(BaseSettings, Limits):
     cost_server_url: str | None = None
     cors_origins: str = ""
     concurrency: int = Field(default_factory=lambda: min(4, usable_cores()), ge=0)
-    threads_per_job: int = Field(4, gt=0)
     lease_seconds: float = Field(20, gt=0)
     shutdown_seconds: float = Field(10, ge=0)
     log_format: Literal["auto", "json", "text"] = "auto"

@@ -67,8 +67,7 @@ def _root(
 
 
 def main() -> None:
-    # BLAS threads spin while they wait: on these matrix sizes they cost more CPU time than they save.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # A compile uses no more, and idle BLAS threads spin.
     atexit.register(gc.freeze)  # Python's last collection would be a tenth of a small compile's time.
     try:
         app(prog_name="kpuforge")

@@ -26,7 +26,6 @@ class Request(BaseModel):
     task: Literal["compile", "inspect", "list_ops"]
     folder: str
     limits: Limits
-    threads: int = 1
     options: dict[str, Any] = {}
     calibration: list[str] = []
     """Paths within the folder."""

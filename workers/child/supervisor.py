@@ -40,7 +40,7 @@ class Supervisor:
                     process = subprocess.Popen(
                         [sys.executable, "-P", "-u", "-m", "workers.child.warm_parent"],
                         stdin=theirs.fileno(),
-                        env=harmless | {"OPENBLAS_NUM_THREADS": "1"},  # It forks, so only its children have threads.
+                        env=harmless | {"OPENBLAS_NUM_THREADS": "1"},  # It forks, so it must have no threads.
                         start_new_session=True,  # Ctrl-C is for the worker to act on.
                     )
                 self._parent = process, ours

@@ -21,7 +21,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
-from threadpoolctl import ThreadpoolController
 
 import compiler
 from workers.child import protocol, tasks
@@ -34,14 +33,13 @@ def main() -> None:
         # The compiler imports much only on demand. What fails here fails again in the job that needs it.
         with suppress(Exception):
             importlib.import_module(module.name)
-    blas = ThreadpoolController()
     gc.freeze()  # Or the child's collector would touch, and so copy, every inherited page.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     control = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         with socket.socket(fileno=descriptors[0]) as channel:
-            _fork(lambda: _keep(control, channel, blas))
+            _fork(lambda: _keep(control, channel))
 
 
 def _fork(work: Callable[[], None]) -> int:
@@ -55,7 +53,7 @@ def _fork(work: Callable[[], None]) -> int:
     os._exit(0)
 
 
-def _keep(control: socket.socket, channel: socket.socket, blas: ThreadpoolController) -> None:
+def _keep(control: socket.socket, channel: socket.socket) -> None:
     def send(message: Message) -> None:
         # The leading line end parts it from whatever a killed child left unfinished.
         channel.sendall(f"\n{message.model_dump_json(exclude_none=True)}\n".encode())
@@ -77,14 +75,14 @@ def _keep(control: socket.socket, channel: socket.socket, blas: ThreadpoolContro
     channel.set_inheritable(False)
     try:
         request = Request.model_validate_json(channel.makefile("rb").readline())
-        child = _fork(lambda: _run(request, send, blas))
+        child = _fork(lambda: _run(request, send))
         threading.Thread(target=kill_on_hang_up, daemon=True).start()
         send(Message(exit_code=os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
     finally:
         kill_all()
 
 
-def _run(request: Request, send: tasks.Send, blas: ThreadpoolController) -> None:
+def _run(request: Request, send: tasks.Send) -> None:
     send(Message(pid=os.getpid()))
     os.chdir(request.folder)
     os.environ["TMPDIR"] = request.folder
@@ -93,7 +91,6 @@ def _run(request: Request, send: tasks.Send, blas: ThreadpoolController) -> None
         os.dup2(output, stream.fileno())
     faulthandler.enable()
     os.nice(5)  # The API stays quick on a machine that it shares with compiles.
-    blas.limit(limits=request.threads)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # The supervisor watches resident memory. This stops a single huge allocation between two of its looks.
     ceiling = psutil.Process().memory_info().vms + 2 * request.limits.max_job_memory_mb * MB
