@@ -5,9 +5,9 @@ from __future__ import annotations
 import difflib
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from compiler.errors import CompileError
 
@@ -33,6 +33,15 @@ class Preprocessing(BaseModel):
     std: list[float] = _option([], "preprocess", "Each channel is then divided by this.")
     swapRB: bool = _option(False, "preprocess", "Exchange the first and third channel.")
     letterbox_value: float = _option(0, "preprocess", "Fill around a resized image, in the units of input_range.")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _in_any_letter_case(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str):
+            return value
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        choices = get_args(annotation) if get_origin(annotation) is Literal else ("NCHW", "NHWC")
+        return {choice.lower(): choice for choice in choices}.get(value.strip().lower(), value)
 
 
 class CompileOptions(Preprocessing):

@@ -46,7 +46,7 @@ def worth_raising(graph: Graph, scheme: Scheme, importance: Mapping[str, np.ndar
             gains[x["tensor"]] = float(weight @ (high - low) ** 2) / (x.type.size / len(weight)) ** AVERAGING
             extras.setdefault(x["tensor"], {})[index] = _cycles(node, True) - work[index]
     limit = (_latency(work, loads) + hw.LAUNCH_SECONDS * hw.CLOCK_HZ) * (1 + share) - hw.LAUNCH_SECONDS * hw.CLOCK_HZ
-    for name in sorted(gains, key=lambda name: -gains[name] / (sum(extras[name].values()) + 1)):
+    for name in sorted(gains, key=lambda name: -gains[name] / (max(sum(extras[name].values()), 0) + 1)):
         tried = work.copy()
         tried[list(extras[name])] += list(extras[name].values())
         if gains[name] and name not in scheme.types and _latency(tried, loads) <= limit:

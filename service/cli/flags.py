@@ -75,8 +75,6 @@ def flag_values(flags: Mapping[str, Any]) -> dict[str, Any]:
 def _value(name: str, given: Any) -> Any:
     annotation = _FIELDS[name].annotation
     origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Literal:
-        return {choice.lower(): choice for choice in arguments}.get(given.lower(), given)
     if origin is list:
         items = [item for text in given for item in _items(name, text)]
         return [str(item) for item in items] if arguments == (str,) else items

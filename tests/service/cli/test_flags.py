@@ -62,3 +62,9 @@ def test_a_fix_can_reset_any_option(name):
 def test_the_options_page_is_current():
     page = Path(__file__).parents[3] / "docs/options.md"
     assert page.read_text() == options_page(), "Run: python -m service.cli.options_page > docs/options.md"
+
+
+def test_a_choice_may_be_in_any_letter_case():
+    typed = {"calibrate_method": " noclip", "preprocess_inputs": {"x": {"input_type": "UInt8", "input_layout": "nhwc"}}}
+    clean = {"calibrate_method": "NoClip", "preprocess_inputs": {"x": {"input_type": "uint8", "input_layout": "NHWC"}}}
+    assert parse_options(typed) == parse_options(clean)
