@@ -38,9 +38,8 @@ def main() -> None:
     parser.add_argument("suite", nargs="?", type=Path, help="a folder as benchmarks/suite.py describes it")
     suite = parser.parse_args().suite
     with tempfile.TemporaryDirectory() as scratch:
-        models = models_of(suite, Path(scratch))
-        # First, because a child's peak starts at its parent's.
-        for model, whole in [(model, measure(model)) for model in models]:
+        for model in models_of(suite, Path(scratch)):
+            whole = measure(model)
             tracemalloc.start()  # it slows Python down, so the times come from a second run
             traced = by_stage(model)
             tracemalloc.stop()

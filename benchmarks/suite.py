@@ -7,7 +7,6 @@ NAME.json its options, if it has any.
 from __future__ import annotations
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import networks
+
+ACCOUNTANT = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+"""
+"""A small process between us and the compile, because a child's peak memory starts at its parent's."""
 
 
 class Measured(NamedTuple):
@@ -44,12 +51,11 @@ def models_of(suite: Path | None, scratch: Path) -> list[Path]:
 def measure(model: Path) -> Measured:
     """As a user runs it, start-up included."""
     with tempfile.TemporaryDirectory() as scratch:
-        report, log = Path(scratch, "report.json"), Path(scratch, "log")
+        report = Path(scratch, "report.json")
         command = [sys.executable, "-m", "service.cli", "compile", model, "-o", f"{scratch}/out.kmodel"]
         extras = ("--calibration", model.with_suffix("")), ("--options", model.with_suffix(".json"))
         command += ["--report", report, *(word for pair in extras if pair[1].exists() for word in pair)]
-        with log.open("w") as output:
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=output, stderr=output).pid, 0)
-        if status:
-            raise SystemExit(f"{model.name}: {log.read_text()}")
-        return Measured(json.loads(report.read_text()), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+        done = subprocess.run([sys.executable, "-c", ACCOUNTANT, *command], capture_output=True, text=True)
+        if done.returncode:
+            raise SystemExit(f"{model.name}: {done.stderr}")
+        return Measured(json.loads(report.read_text()), *map(float, done.stdout.split()))

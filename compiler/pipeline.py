@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from compiler import buckets, kmodel, stackvm
@@ -42,6 +43,8 @@ def compile_model(
     """
     options = options if isinstance(options, CompileOptions) else parse_options(options or {})
     trace = Trace(options.dump_ir, on_progress, on_dump)
+    # Once glibc has freed so large a block, it reuses the pages of temporaries rather than fault them in anew.
+    np.empty(30 << 20, np.uint8)
     with threadpool_limits(1, "blas"):  # Its rounding, and so the kmodel, would vary with the number of threads.
         return _compile(model, options, calibration, quant_scheme, cost_server, trace)
 

@@ -55,19 +55,22 @@ def _grid_of(w: np.ndarray, low: np.ndarray, high: np.ndarray, dtype: np.dtype) 
     peaks = np.maximum(-low, high)
     peaks, counts = np.where(peaks > 0, peaks, 1), np.arange(LIMITS[dtype][1], 0, -1, dtype=F32)
     spans = (high - low) / peaks if dtype == U8 else np.ones(len(w))
-    found = np.zeros(len(w))
-    for rows in np.argsort(low - high)[:4], np.arange(len(w)):  # a few rows first: most layers are not on a grid
-        for count in (127, *counts):
-            if not len(rows):
-                break
-            fits = spans[rows] * count <= LIMITS[dtype][1] + 1e-2
-            for width in 4, w.shape[1]:
-                multiples = w[rows[fits], :width] * (count / peaks[rows[fits], None]).astype(F32)
-                fits[fits] = (np.abs(multiples - np.rint(multiples)) < 1e-3).all(1)
-            found[rows[fits]], rows = peaks[rows[fits]] / count, rows[~fits]
-        if len(rows):
-            return None
-    return found
+    widest = np.argsort(low - high)[:4]
+    if not _whole(w[widest, None, :8] * (counts / peaks[widest, None]).astype(F32)[..., None]).any(1).all():
+        return None  # most layers are not on a grid, and a few weights show it
+    found, rows = np.zeros(len(w)), np.arange(len(w))
+    for count in (127, *counts):
+        fits = spans[rows] * count <= LIMITS[dtype][1] + 1e-2
+        for width in 4, w.shape[1]:
+            fits[fits] = _whole(w[rows[fits], :width] * (count / peaks[rows[fits], None]).astype(F32))
+        found[rows[fits]], rows = peaks[rows[fits]] / count, rows[~fits]
+        if not len(rows):
+            return found
+    return None
+
+
+def _whole(rows: np.ndarray) -> np.ndarray:
+    return np.asarray((np.abs(rows - np.rint(rows)) < 1e-3).all(-1))
 
 
 def compensate(w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: np.ndarray) -> Rounding:
