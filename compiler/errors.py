@@ -1,7 +1,9 @@
 """The error for input that is at fault."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+NAMES_SHOWN = 12
 
 
 class CompileError(Exception):
@@ -13,3 +15,9 @@ class CompileError(Exception):
     def __init__(self, message: str, fix: Mapping[str, Any] | None = None) -> None:
         super().__init__(message)
         self.fix = dict(fix or {})
+
+
+def quoted(names: Sequence[str]) -> str:
+    """Users' names, as a list in a message."""
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    return ", ".join(f'"{name}"' for name in names[:NAMES_SHOWN]) + more or "nothing"

@@ -14,6 +14,17 @@ from compiler.errors import CompileError
 QuantType = Literal["uint8", "int8", "int16"]
 Size = Annotated[int, Field(ge=1, le=1 << 30)]
 Layout = Annotated[str, Field(pattern=r"^(|NCHW|NHWC|\d(,\s*\d)*)$")]
+NNCASE_ONLY = {
+    "model_layout": "the layout is read from the model",
+    **dict.fromkeys(
+        ("input_file", "input_format"), "the model is given apart, and its format is told from its content"
+    ),
+    **dict.fromkeys(("dump_dir", "dump_flags"), "use dump_ir and dump_asm, or the flag --dump-dir"),
+    **dict.fromkeys(("use_ptq", "model_quant_mode"), "calibration data or a quant scheme turns quantisation on"),
+    **dict.fromkeys(("dataset", "dataset_format", "quant_scheme"), "files are given apart from the options"),
+    **dict.fromkeys(("input_mean", "input_std"), "use mean and std"),
+    **dict.fromkeys(("use_mse_quant_w", "dump_quant_error_symmetric_for_signed"), "nothing takes its place"),
+}
 
 
 def _option(default: Any, group: str, description: str, **limits: Any) -> Any:
@@ -82,7 +93,9 @@ class CompileOptions(Preprocessing):
     export_weight_range_by_channel: bool = _option(True, "quantisation", "List weight ranges per output channel.")
     dump_quant_error: bool = _option(False, "quantisation", "Write quant_error.csv with the dumps.")
 
-    shape_bucket_enable: bool = _option(False, "shapes", "Compile for several sizes. Giving ranges enables it.")
+    shape_bucket_enable: bool = _option(
+        False, "shapes", "Accepted as in nncase, with no effect: giving ranges is what makes buckets."
+    )
     shape_bucket_range_info: dict[str, Annotated[list[Size], Field(min_length=2, max_length=3)]] = _option(
         {}, "shapes", "[min, max] or [min, max, step] of each open dimension, by its name."
     )
@@ -115,5 +128,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
     name = ".".join(map(str, problem["loc"]))
     if problem["type"] != "extra_forbidden":
         return f'Option "{name}": {problem["msg"]}.'
-    nearest = difflib.get_close_matches(str(problem["loc"][-1]), CompileOptions.model_fields, n=1, cutoff=0)
-    return f'There is no option "{name}". Did you mean "{nearest[0]}"?'
+    if name in NNCASE_ONLY:
+        return f'Remove the option "{name}", which only nncase has: {NNCASE_ONLY[name]}.'
+    nearest = difflib.get_close_matches(str(problem["loc"][-1]), CompileOptions.model_fields, n=1, cutoff=0.5)
+    return f'There is no option "{name}". ' + (f'Did you mean "{nearest[0]}"?' if nearest else "Remove it.")

@@ -12,7 +12,6 @@ from threadpoolctl import threadpool_limits
 from compiler import buckets, kmodel, stackvm
 from compiler.calibration import open_samples
 from compiler.importers import import_model
-from compiler.ir.graph import Graph
 from compiler.options import CompileOptions, parse_options
 from compiler.passes.preprocess import preprocess
 from compiler.reporting import Outcome, make_report, verify
@@ -62,7 +61,7 @@ def _compile(
         trace.graph(imported.graph)
     with trace.stage("preprocess"):
         source, warnings = preprocess(imported.graph, options, imported.layout)
-        samples = open_samples(calibration or (), source, options, imported.layout)
+        samples = open_samples(() if calibration is None else calibration, source, options, imported.layout)
         trace.warnings += [*imported.warnings, *warnings, *samples.warnings]
         trace.graph(source)
     with trace.stage("optimise") as stage:
@@ -70,11 +69,11 @@ def _compile(
         graph, stage.stop_reason, trace.rules = optimised.graph, optimised.stop_reason, dict(optimised.fired)
         trace.graph(graph)
 
-    for_kpu = options.target == "k230" and bool(
-        len(samples) or quant_scheme is not None or _is_quantised(imported.graph)
-    )
+    for_kpu = options.target == "k230" and bool(len(samples) or quant_scheme is not None or imported.graph.is_quantised)
     if options.target == "k230" and not for_kpu:
         trace.warnings.insert(0, FLOAT_WARNING)
+    if options.target == "cpu" and quant_scheme is not None:
+        trace.warnings.append("The quant scheme had no effect, because the target cpu computes in float.")
     with trace.stage("buckets"):
         variants = buckets.split(graph, options if for_kpu else options.model_copy(update={"target": "cpu"}))
         trace.graph(variants[-1].graph)
@@ -96,7 +95,3 @@ def _compile(
             outcome = verify(data, outcome)
     report = make_report(graph, data, outcome, options, trace)
     return CompileResult(data, report.model_dump(mode="json"), trace.dumps, outcome.quant_scheme, outcome.sample)
-
-
-def _is_quantised(graph: Graph) -> bool:
-    return any(node.op in ("quantize", "fake_quant") for node in graph.nodes)

@@ -47,7 +47,8 @@ def simulate_many(
     extension = importlib.util.find_spec("_nncase")
     if not extension or not extension.origin:
         raise CompileError(
-            "The vendor's simulator is not installed. Run `pip install 'kpuforge[verify]'` (Linux x86-64 only).",
+            "The vendor's simulator is not installed. "
+            "In kpuforge's checkout, run `pip install '.[verify]'` (Linux x86-64 only).",
             fix={"verify": False},
         )
     checked = []

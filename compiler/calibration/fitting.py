@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from compiler.errors import CompileError
+from compiler.errors import CompileError, quoted
 from compiler.ir.dims import Dim, Expr, is_static, resolve
 from compiler.ir.graph import Graph, Node
 
@@ -26,13 +26,8 @@ def pick_keys(keys: Collection[str], inputs: Sequence[Node]) -> list[str]:
         return unnamed
     missing = next(name for name in names if name not in keys)
     raise CompileError(
-        f'it has no array for input "{missing}". It holds {listed(list(keys))}; the model takes {listed(names)}'
+        f'it has no array for input "{missing}". It holds {quoted(list(keys))}; the model takes {quoted(names)}'
     )
-
-
-def listed(names: Sequence[str], most: int = 8) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(f'"{name}"' for name in names[:most]) + rest or "nothing"
 
 
 def fit_shapes(shapes: Sequence[Shape], graph: Graph) -> tuple[int, list[Shape]]:

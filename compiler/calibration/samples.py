@@ -16,9 +16,9 @@ import numpy as np
 
 from compiler.calibration.arrays import Cursor, StoredArray, check_numeric, read_header
 from compiler.calibration.files import File, Finder, blamed_on
-from compiler.calibration.fitting import convert, fit_shapes, listed, pick_keys, raw_shape
+from compiler.calibration.fitting import convert, fit_shapes, pick_keys, raw_shape
 from compiler.calibration.survey import SURVEYED, survey
-from compiler.errors import CompileError
+from compiler.errors import CompileError, quoted
 from compiler.ir.graph import Graph
 from compiler.options import CompileOptions
 
@@ -92,7 +92,7 @@ def open_samples(sources: Sequence[Source] | Source, graph: Graph, options: Comp
         spread = np.unique(np.linspace(0, len(samples) - 1, SURVEYED).astype(int))
         samples.warnings = reader.warnings() + survey((samples[i] for i in spread), graph, options, layout)
     elif sources:
-        found = f"only {listed(reader.skipped)}" if reader.skipped else "nothing"
+        found = f"only {quoted(reader.skipped)}" if reader.skipped else "nothing"
         raise CompileError(f"The calibration data holds no samples; {found} was found. {_FORMS}.")
     return samples
 
@@ -112,9 +112,9 @@ class _Reader:
     def warnings(self) -> list[str]:
         notes = [*self._notes, *(self._photos.warnings if self._photos else [])]
         if self.skipped:
-            notes.append(f"These files are not calibration data and were skipped: {listed(self.skipped)}.")
+            notes.append(f"These files are not calibration data and were skipped: {quoted(self.skipped)}.")
         if self._unused:
-            notes.append(f"These calibration arrays match no input and were skipped: {listed(list(self._unused))}.")
+            notes.append(f"These calibration arrays match no input and were skipped: {quoted(list(self._unused))}.")
         return notes
 
     def stacks(self, sources: Sequence[Source]) -> Iterator[_Stack]:
@@ -151,7 +151,7 @@ class _Reader:
         names = [x.name for x in self._graph.inputs]
         if len(names) != 1:
             raise CompileError(
-                f"it is one array, but the model takes {listed(names)}. Give .npz files with an array for each name"
+                f"it is one array, but the model takes {quoted(names)}. Give .npz files with an array for each name"
             )
         return {names[0]: item}
 

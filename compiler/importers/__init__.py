@@ -16,9 +16,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
+from compiler.errors import quoted
 from compiler.importers.files import open_model
 from compiler.importers.shapes import resolve_shapes, stated_shape, trial_shapes
-from compiler.importers.source import SourceModel, SourceTensor, quoted
+from compiler.importers.source import SourceModel, SourceTensor
 from compiler.importers.translation import translate
 from compiler.ir.graph import Graph
 from compiler.options import CompileOptions

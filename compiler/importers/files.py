@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, Literal
 
-from compiler.errors import CompileError
-from compiler.importers.source import quoted
+from compiler.errors import CompileError, quoted
 
 MAX_MODEL_BYTES = (1 << 31) - 1
 """Protocol buffers and flatbuffers both end here. It also bounds all that a zip may unpack to."""

@@ -6,8 +6,8 @@ import json
 import re
 from collections.abc import Sequence
 
-from compiler.errors import CompileError
-from compiler.importers.source import SourceTensor, quoted
+from compiler.errors import CompileError, quoted
+from compiler.importers.source import SourceTensor
 from compiler.ir.dims import Dim, Variable, symbol
 from compiler.options import CompileOptions
 

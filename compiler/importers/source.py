@@ -61,9 +61,3 @@ class SourceModel:
     quantised: bool = False
     warnings: Sequence[str] = ()
     """Read after the last `build`, which may add to them."""
-
-
-def quoted(names: Sequence[str], limit: int = 12) -> str:
-    """Users' names, as a list in a message."""
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(f'"{name}"' for name in names[:limit]) + more

@@ -7,9 +7,9 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from compiler.errors import CompileError
+from compiler.errors import CompileError, quoted
 from compiler.importers import soundness
-from compiler.importers.source import SourceModel, SourceNode, Unsupported, quoted
+from compiler.importers.source import SourceModel, SourceNode, Unsupported
 from compiler.ir.dims import Dim
 from compiler.ir.graph import Graph, Node, post_order
 from compiler.ir.types import TensorType

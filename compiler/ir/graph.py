@@ -96,6 +96,10 @@ class Graph:
     def variables(self) -> tuple[Variable, ...]:
         return tuple(sorted({v for x in self.inputs for d in x.shape if isinstance(d, Expr) for v in d.variables}))
 
+    @property
+    def is_quantised(self) -> bool:
+        return any(node.op in ("quantize", "fake_quant") for node in self.nodes)
+
     def map(self, rewrite: Callable[[Node, tuple[Node, ...]], Node]) -> Graph:
         """The graph with each node replaced by `rewrite(node, its new operands)`. An input must stay an input."""
         new: dict[Node, Node] = {}

@@ -125,9 +125,9 @@ COMPARISONS: dict[str, Callable[..., Any]] = {"equal": np.equal, "less": np.less
 for _name, _meaning in UNARY.items():
     define(_name, same_type, _meaning, elementwise=True)
 for _name, _meaning in (COMMUTATIVE | ORDERED).items():
-    define(_name, _binary_type, _meaning, elementwise=True, commutative=_name in COMMUTATIVE)
+    define(_name, _binary_type, _meaning, elementwise=True)
 for _name, _meaning in COMPARISONS.items():
-    define(_name, _compare_type, _meaning, elementwise=True, commutative=_name == "equal")
+    define(_name, _compare_type, _meaning, elementwise=True)
 define("where", _where_type, np.where, elementwise=True)
 define("cast", lambda x, dtype: TensorType(dtype, x.shape), lambda x, dtype: x.astype(dtype), elementwise=True)
 # One scale and zero point for the whole tensor.

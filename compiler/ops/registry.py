@@ -24,7 +24,6 @@ class Op:
     defaults: Mapping[str, Any]
     elementwise: bool = False
     """Each result depends only on the operands' elements at its place, after broadcasting."""
-    commutative: bool = False
     moves: bool = False
     """It only moves elements."""
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from compiler.errors import CompileError
+from compiler.errors import CompileError, quoted
 from compiler.ir.dims import Dim, is_static
 from compiler.ir.graph import Graph, Node
 from compiler.ir.types import F32, TensorType
@@ -34,7 +34,7 @@ def preprocess(graph: Graph, options: CompileOptions, layout: str) -> tuple[Grap
     names = [x.name for x in graph.inputs]
     for name in options.preprocess_inputs:
         if name not in names:
-            raise CompileError(f'preprocess_inputs names "{name}", but the model\'s inputs are {_quoted(names)}.')
+            raise CompileError(f'preprocess_inputs names "{name}", but the model\'s inputs are {quoted(names)}.')
     if not options.preprocess:
         return graph, _unused(options)
 
@@ -140,7 +140,7 @@ def _described_inputs(graph: Graph, options: CompileOptions, layout: str, warnin
         warnings.append(f"These options describe none of the inputs and have no effect: {', '.join(given(options))}.")
     elif others := [x.name for x in free if x not in chosen]:
         warnings.append(
-            f"The preprocessing options apply to {_quoted([x.name for x in chosen])} and not to {_quoted(others)}. "
+            f"The preprocessing options apply to {quoted([x.name for x in chosen])} and not to {quoted(others)}. "
             "Use preprocess_inputs to choose for each input."
         )
     return chosen
@@ -264,7 +264,3 @@ def _fix_for(name: str, fix: Mapping[str, Any], options: CompileOptions) -> Mapp
     every = {key: value.model_dump(exclude_defaults=True) for key, value in options.preprocess_inputs.items()}
     every[name] = {key: value for key, value in {**every[name], **fix}.items() if value is not None}
     return {"preprocess_inputs": every}
-
-
-def _quoted(names: Sequence[str]) -> str:
-    return ", ".join(f'"{name}"' for name in names)

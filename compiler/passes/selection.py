@@ -17,7 +17,7 @@ def window(x: Node, axis: int, start: Dim, size: Dim, step: int = 1) -> Node:
 
 def along(vector: Node, axis: int, rank: int) -> Node:
     """`vector`, shaped to broadcast along one axis of a tensor of this rank."""
-    return make("reshape", vector, shape=with_axis((1,) * rank, axis, vector.shape[0]))
+    return make("reshape", vector, shape=with_axis((1,) * rank, axis % rank, vector.shape[0]))
 
 
 def _apply(op: str, x: Node, dim: Dim) -> Node:

@@ -18,6 +18,9 @@ from compiler.quant.formats import range_of
 from compiler.quant.scheme import Scheme
 
 PREFETCH_BYTES = 2500 << 10
+"""About as much of the GLB as is free for weights that load ahead of their layer."""
+PDP0_CYCLES_PER_PIXEL = 3.5
+"""Of a depthwise 3x3 layer, for each block of output channels."""
 MAX_ELEMENTS = 512 << 10
 """A larger tensor in 16 bits might no longer fit the GLB."""
 AVERAGING = 0.25
@@ -82,7 +85,7 @@ def _cycles(node: Node, wide: bool) -> float:
         pixels = math.prod(area)
     blocks = -(-outputs // hw.PU_OUTPUTS)
     if not wide and inputs == 1 and groups == outputs > 1 and max(rows, columns) <= hw.PDP0_KERNEL:
-        return images * blocks * pixels * 3.5
+        return images * blocks * pixels * PDP0_CYCLES_PER_PIXEL
     if not wide and groups == 1 and inputs * rows <= hw.PU_INPUTS:
         rows = 1
     passes = max(blocks, -(-groups * inputs // hw.PU_INPUTS)) if groups > 1 else blocks

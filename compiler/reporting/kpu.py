@@ -197,7 +197,7 @@ def _warnings(
     if mixed and not asked and mixed.raised:
         warnings.append(
             f"8 bits lost too much, so {len(mixed.raised)} tensors use int16, for an estimated {mixed.extra_ms} ms. "
-            "A low target_cosine, such as 0.5, keeps everything in 8 bits."
+            "A low target_cosine, such as 0.5, prevents that."
         )
     if mixed and asked and not mixed.reached:
         warnings.append(mixed.note)

@@ -45,7 +45,7 @@ def optimise(
     price = partial(cost, egraph)
     cost_before = sum(map(price, egraph)) if dump else 0
 
-    quantised = any(node.op in ("quantize", "fake_quant") for node in graph.nodes)
+    quantised = graph.is_quantised
     rewrites = [egraph.rewrite(rule) for rule in RULES if not (quantised and rule.float_only)]
     size = len(egraph) + 100
     run = saturate(egraph, rewrites, Limits(nodes=GROWTH * size, rounds=2 * size, matches=4 * size))

@@ -60,9 +60,9 @@ def _is_readable(fact: Fact) -> bool:
     return fact.constant is not None and 0 < fact.type.size <= READABLE
 
 
-def variable(name: str = "x") -> Var:
+def variable() -> Var:
     """A tensor that is not a constant."""
-    return Var(name, lambda fact: fact.constant is None)
+    return Var("x", lambda fact: fact.constant is None)
 
 
 def constant(name: str = "") -> Var:
@@ -108,9 +108,9 @@ def filtering(name: str = "conv", ops: str | Iterable[str] = FILTERS, x: Pattern
 X, K = variable(), factor()
 
 
-def value(k: Node | None, default: float = 1.0) -> float:
-    """Of a `number`, which an optional part of a pattern may have left unbound."""
-    return default if k is None else float(k.array.item())
+def value(k: Node | None) -> float:
+    """Of a `number`, or 1 if an optional part of a pattern left it unbound."""
+    return 1.0 if k is None else float(k.array.item())
 
 
 def is_finite(k: Node) -> bool:

@@ -1,6 +1,5 @@
 """A compile in this process. `remote.RemoteCompile` has the same methods."""
 
-import io
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,13 +42,8 @@ class LocalCompile:
         return self._dumps
 
     def bundle(self) -> bytes:
-        import numpy as np
-
         from service.bundle import build_bundle
 
-        result, sample = self._result, io.BytesIO()
-        if result.sample:
-            sides = zip(("input", "output"), result.sample, strict=True)
-            np.savez(sample, **{f"{side}_{i}": array for side, arrays in sides for i, array in enumerate(arrays)})
+        result = self._result
         options = self._options.model_dump(mode="json", exclude_defaults=True)
-        return build_bundle(result.kmodel, result.report, options, result.quant_scheme, sample.getvalue() or None)
+        return build_bundle(result.kmodel, result.report, options, result.quant_scheme, result.sample_npz())

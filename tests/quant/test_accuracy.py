@@ -144,3 +144,8 @@ def test_calibration_needs_no_more_memory_for_more_samples(tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]
+
+
+def test_calibration_may_be_one_array_of_samples():
+    model = residual()
+    assert compile_model(model.data, {}, np.concatenate(model.samples)).kmodel == model.compile().kmodel

@@ -120,3 +120,8 @@ def test_a_scheme_saved_on_windows_gives_the_same_bytes(encoding):
 def test_a_damaged_scheme_is_refused_with_the_place(scheme, words):
     with pytest.raises(CompileError, match=words):
         MODEL.compile(scheme, calibrated=False)
+
+
+def test_a_scheme_for_the_cpu_target_is_said_to_have_no_effect():
+    warnings = residual().compile(vendor_scheme(), calibrated=False, target="cpu").report["warnings"]
+    assert any("had no effect" in warning for warning in warnings)

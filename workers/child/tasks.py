@@ -9,8 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from compiler.errors import CompileError
 from compiler.importers import inspect_model, supported_ops
 from compiler.importers.files import open_model
@@ -73,9 +71,8 @@ def _compile(request: Request, send: Send) -> dict[str, Any]:
     Path(protocol.REPORT).write_text(json.dumps(result.report, indent=1))
     if result.quant_scheme is not None:
         Path(protocol.MADE_SCHEME).write_text(result.quant_scheme, encoding="utf-8")
-    if result.sample is not None:
-        sides = zip(("input", "output"), result.sample, strict=True)
-        np.savez(protocol.SAMPLE, **{f"{side}_{i}": x for side, arrays in sides for i, x in enumerate(arrays)})
+    if sample := result.sample_npz():
+        Path(protocol.SAMPLE).write_bytes(sample)
     for warning in result.report["warnings"]:
         print(f"Warning: {warning}")
     return {}

@@ -54,7 +54,7 @@ def open_database(settings: Settings) -> Engine:
             "KPUFORGE_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH."
         ) from None
     except ImportError:
-        raise SetupError('PostgreSQL needs its driver: pip install "kpuforge[server]".') from None
+        raise SetupError('PostgreSQL needs its driver: in the checkout, pip install ".[server]".') from None
     try:
         with (settings.folder("database") / "migration.lock").open("w") as lock:
             # SQLite cannot wait for another process's switch to WAL.

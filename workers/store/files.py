@@ -67,7 +67,7 @@ class FileStore:
             if isinstance(self._fs, LocalFileSystem):
                 self._fs.makedirs(self._root, exist_ok=True)
         except ImportError:
-            raise SetupError('S3 storage needs its driver: pip install "kpuforge[server]".') from None
+            raise SetupError('S3 storage needs its driver: in the checkout, pip install ".[server]".') from None
         except (ValueError, OSError) as error:
             raise SetupError(f"KPUFORGE_STORAGE_URL must be a folder or s3://BUCKET/PREFIX: {error}.") from None
         # Other machines add and remove files, so a remembered listing would lie.

@@ -7,13 +7,14 @@ from functools import partial, reduce
 
 import numpy as np
 
+from compiler.importers.building import axis_of
 from compiler.importers.source import Unsupported
 from compiler.ir.dims import Dim, highest
 from compiler.ir.graph import Node
 from compiler.ir.types import F32, I64
-from compiler.ops import const, dims, make
+from compiler.ops import dims, make
 from compiler.ops.layout import with_axis
-from compiler.ops.registry import require
+from compiler.passes.selection import along
 
 MAX_TABLE = 1 << 24
 """Elements in a table of indices or coefficients that is worked out at compile time."""
@@ -23,11 +24,6 @@ MAX_STEPS = 4096
 add, sub, mul, div, less, equal, where = (
     partial(make, op) for op in ("add", "sub", "mul", "div", "less", "equal", "where")
 )
-
-
-def axis_of(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"a tensor of rank {rank} has no axis {axis}")
-    return axis % rank
 
 
 def fixed(dim: Dim, what: str) -> int:
@@ -58,16 +54,8 @@ def positions(shape: Sequence[Dim], axis: int, dtype: np.dtype = I64) -> Node:
     return along(iota(shape[axis], dtype), axis, len(shape))
 
 
-def along(vector: Node, axis: int, rank: int) -> Node:
-    return reshape(vector, with_axis((1,) * rank, axis % rank, vector.shape[0]))
-
-
 def number(dim: Dim, dtype: np.dtype = F32) -> Node:
     return cast(dims(dim), dtype)
-
-
-def filled(shape: Sequence[Dim], value: float = 0, dtype: np.dtype = F32) -> Node:
-    return expand(const(value, dtype), shape)
 
 
 def cast(x: Node, dtype: np.dtype) -> Node:

@@ -8,7 +8,8 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from compiler.importers.onnx.algebra import MAX_STEPS, axis_of, fixed
+from compiler.importers.building import axis_of
+from compiler.importers.onnx.algebra import MAX_STEPS, fixed
 from compiler.importers.onnx.proto import GraphProto, NodeProto
 from compiler.importers.onnx.shape_values import shape_value
 from compiler.importers.source import Unsupported

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from compiler.importers.onnx.algebra import MAX_STEPS, axis_of, flip, pick, reshape, stack, steps, where
+from compiler.importers.building import axis_of
+from compiler.importers.onnx.algebra import MAX_STEPS, flip, pick, reshape, stack, steps, where
 from compiler.importers.onnx.call import Call, builds
 from compiler.importers.onnx.sequences import SEQUENCE
 from compiler.importers.onnx.shape_values import shape_value

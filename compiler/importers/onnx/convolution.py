@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from compiler.importers.building import filled
 from compiler.importers.onnx.algebra import (
-    filled,
     fixed,
     flip,
     fold,

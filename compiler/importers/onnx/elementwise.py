@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from compiler.importers.building import filled
 from compiler.importers.onnx.algebra import (
     add,
     cast,
@@ -16,7 +17,6 @@ from compiler.importers.onnx.algebra import (
     div,
     equal,
     expand,
-    filled,
     fold,
     less,
     mul,

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from compiler.importers.building import axis_of, filled
 from compiler.importers.onnx.algebra import (
     add,
-    along,
-    axis_of,
     cast,
     equal,
     expand,
-    filled,
     gather,
     less,
     narrow,
@@ -31,6 +29,7 @@ from compiler.ir.graph import Node
 from compiler.ir.types import I64
 from compiler.ops import const, dims, make
 from compiler.ops.layout import with_axis
+from compiler.passes.selection import along
 
 BUILDERS.update(
     GatherElements=lambda call: make("gather_elements", call[0], call[1], axis=call.axis(0)),

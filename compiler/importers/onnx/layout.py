@@ -7,15 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from compiler.importers.building import axis_of, filled
 from compiler.importers.onnx.algebra import (
     add,
-    axis_of,
     cast,
     check_table,
     concat,
     equal,
     expand,
-    filled,
     gather,
     iota,
     mul,

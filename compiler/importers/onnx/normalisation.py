@@ -4,17 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from compiler.importers.onnx.algebra import (
-    add,
-    along,
-    div,
-    expand,
-    filled,
-    mul,
-    reduced,
-    reshape,
-    sub,
-)
+from compiler.importers.building import filled
+from compiler.importers.onnx.algebra import add, div, expand, mul, reduced, reshape, sub
 from compiler.importers.onnx.call import Call, builds
 from compiler.importers.onnx.reduction import lp_norm, sum_over
 from compiler.importers.source import Unsupported
@@ -22,6 +13,7 @@ from compiler.ir.dims import product
 from compiler.ir.graph import Node
 from compiler.ops import const, make
 from compiler.ops.registry import require
+from compiler.passes.selection import along
 
 
 def _inverse_rms(x: Node, axes: Iterable[int], call: Call) -> Node:

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from compiler.importers.building import filled
 from compiler.importers.onnx.algebra import (
     cast,
     div,
-    filled,
     fold,
     iota,
     mul,

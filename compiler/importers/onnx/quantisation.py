@@ -8,20 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from compiler.importers.onnx.algebra import (
-    add,
-    along,
-    axis_of,
-    cast,
-    clamp,
-    div,
-    gather,
-    iota,
-    move_axis,
-    mul,
-    reshape,
-    sub,
-)
+from compiler.importers.building import axis_of
+from compiler.importers.onnx.algebra import add, cast, clamp, div, gather, iota, move_axis, mul, reshape, sub
 from compiler.importers.onnx.call import BUILDERS, Call, builds, scalar
 from compiler.importers.onnx.convolution import conv
 from compiler.importers.onnx.linear import gemm, matmul
@@ -30,6 +18,7 @@ from compiler.importers.source import Unsupported
 from compiler.ir.graph import Node
 from compiler.ir.types import F32, I32, U8
 from compiler.ops import make
+from compiler.passes.selection import along
 
 _NARROW_LIMITS = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from compiler.importers.building import filled
 from compiler.importers.onnx.algebra import (
     add,
     clamp,
-    filled,
     flip,
     less,
     move_axis,

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
+from compiler.importers.building import axis_of
 from compiler.importers.onnx.algebra import (
     add,
-    axis_of,
     cast,
     clamp,
     equal,

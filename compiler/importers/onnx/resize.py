@@ -8,10 +8,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from compiler.importers.building import axis_of
 from compiler.importers.onnx.algebra import (
     add,
-    along,
-    axis_of,
     cast,
     clamp,
     div,
@@ -37,6 +36,7 @@ from compiler.ir.graph import Node
 from compiler.ir.types import F32, I64
 from compiler.ops import const, dims, make
 from compiler.ops.registry import require
+from compiler.passes.selection import along
 
 PLAIN_COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 OTHER_COORDINATES = ("half_pixel_symmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize")

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 
 from compiler.importers.onnx.algebra import (
     add,
-    along,
     cast,
     clamp,
     div,
@@ -39,6 +38,7 @@ from compiler.ir.graph import Node
 from compiler.ir.types import F32, I64
 from compiler.ops import const, dims, make
 from compiler.ops.registry import require
+from compiler.passes.selection import along
 
 Tap = tuple[Node, Node]
 """Whole positions along one axis, and their weights."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from compiler.importers.building import axis_of
 from compiler.importers.onnx.algebra import (
     add,
-    axis_of,
     check_table,
     fixed,
     gather,

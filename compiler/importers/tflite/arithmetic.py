@@ -7,9 +7,10 @@ from functools import reduce
 
 import numpy as np
 
+from compiler.importers.building import filled
 from compiler.importers.source import Unsupported
 from compiler.importers.tflite.lowering import leave
-from compiler.importers.tflite.operation import BUILDERS, CLAMPS, Builder, Operation, builds, clamped, filled, swapped
+from compiler.importers.tflite.operation import BUILDERS, CLAMPS, Builder, Operation, builds, clamped, swapped
 from compiler.ir.dims import product
 from compiler.ir.graph import Node
 from compiler.ir.types import BOOL, F32

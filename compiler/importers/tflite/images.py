@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from compiler.importers.building import filled
 from compiler.importers.source import Unsupported
-from compiler.importers.tflite.operation import Operation, builds, filled, part, with_new_axis, without_axes
+from compiler.importers.tflite.operation import Operation, builds, part, with_new_axis, without_axes
 from compiler.ir.dims import Dim, is_static, maximum
 from compiler.ir.graph import Node
 from compiler.ir.types import F32

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from compiler.importers.building import axis_of
 from compiler.importers.source import Unsupported
-from compiler.importers.tflite.operation import BUILDERS, Operation, axis_of, builds, counting, part, with_new_axis
+from compiler.importers.tflite.operation import BUILDERS, Operation, builds, counting, part, with_new_axis
 from compiler.ir.dims import Dim, maximum, minimum, product
 from compiler.ir.graph import Node
 from compiler.ir.types import BOOL, F32, I32, I64

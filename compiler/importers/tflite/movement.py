@@ -8,12 +8,12 @@ from itertools import accumulate
 
 import numpy as np
 
+from compiler.importers.building import axis_of
 from compiler.importers.source import Unsupported
 from compiler.importers.tflite.operation import (
     BUILDERS,
     Builder,
     Operation,
-    axis_of,
     builds,
     counting,
     flipped,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from compiler.importers.building import filled
 from compiler.importers.source import Unsupported
 from compiler.importers.tflite.constants import dequantise
 from compiler.importers.tflite.model import Operator
@@ -136,15 +137,6 @@ class Operation:
         """Rounds and names the result ahead of a last change of layout, which the optimiser may well cancel."""
         self.settled = True
         return self.lowering.settle(y, self.operator.outputs[0], self.operator)
-
-
-def axis_of(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
-    return axis % rank
-
-
-def filled(shape: Sequence[Dim], value: float, dtype: np.dtype) -> Node:
-    return make("expand", const(value, dtype), shape=shape)
 
 
 def counting(size: Dim, dtype: np.dtype) -> Node:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from compiler.importers.building import filled
 from compiler.importers.source import Unsupported
 from compiler.importers.tflite.operation import (
     TANH,
     Operation,
     builds,
     clamped,
-    filled,
     flipped,
     part,
     swapped,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from compiler.importers.tflite.operation import Operation, axis_of, builds, flipped, part, without_axes
+from compiler.importers.building import axis_of
+from compiler.importers.tflite.operation import Operation, builds, flipped, part, without_axes
 from compiler.ir.dims import highest, product
 from compiler.ir.graph import Node
 from compiler.ir.types import F32

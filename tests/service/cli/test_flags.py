@@ -68,3 +68,9 @@ def test_a_choice_may_be_in_any_letter_case():
     typed = {"calibrate_method": " noclip", "preprocess_inputs": {"x": {"input_type": "UInt8", "input_layout": "nhwc"}}}
     clean = {"calibrate_method": "NoClip", "preprocess_inputs": {"x": {"input_type": "uint8", "input_layout": "NHWC"}}}
     assert parse_options(typed) == parse_options(clean)
+
+
+@pytest.mark.parametrize(("key", "advice"), [("model_layout", "Remove the option"), ("zzz", "Remove it")])
+def test_an_option_with_no_near_match_is_not_mistaken_for_another(key, advice):
+    with pytest.raises(CompileError, match=advice):
+        parse_options({key: "NCHW"})
