@@ -11,7 +11,7 @@ from compiler.k230 import isa
 from compiler.k230.module import KpuModule
 from compiler.kmodel import kpu_module
 from compiler.options import CompileOptions
-from compiler.quant.assessment import assess, error_csv
+from compiler.quant.assessment import assess, error_csv, on_other_samples
 from compiler.quant.placing import place_variants
 from compiler.quant.quantiser import Quantiser, calibrate
 from compiler.quant.scheme import Scheme
@@ -46,6 +46,7 @@ def compile_for_kpu(
     with trace.stage("quantise"):
         quantiser, probe = Quantiser(placement.variants, calibration, options), probe_of(variants, samples)
         assessment = assess(quantiser, samples, probe, options)
+        others = on_other_samples(quantiser, assessment.model, samples)
         trace.graph(assessment.model.buckets[-1].graph)
         exported = quantiser.export(assessment.model) if options.export_quant_scheme else None
         if exported:
@@ -62,6 +63,6 @@ def compile_for_kpu(
         trace.graph(outlined[-1].graph)
         if options.dump_asm and functions:
             trace.dump("asm", "\n".join(f"function {n}:\n{isa.listing(f.text)}" for n, f in enumerate(functions)))
-    build = KpuBuild(placement, assessment, outlined, scheme_file is not None, len(samples), probe)
+    build = KpuBuild(placement, assessment, outlined, scheme_file is not None, len(samples), probe, others)
     modules = [kpu_module(functions, module.rdata.to_bytes())] if functions else []
     return kpu_outcome(build, modules, exported, options, trace)

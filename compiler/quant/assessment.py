@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from compiler.fake.singular import SINGULAR
+from compiler.ops import evaluate
 from compiler.options import CompileOptions
-from compiler.quant.accuracy import Comparison, compare_layers
+from compiler.quant.accuracy import Comparison, compare_layers, integer_outputs
 from compiler.quant.agreement import Agreement, compare_outputs
 from compiler.quant.mixed import Raised, raise_precision
 from compiler.quant.quantiser import IntegerModel, Quantiser
@@ -47,9 +49,26 @@ def assess(quantiser: Quantiser, samples: Sequence[Sample], probe: Sample, optio
         comparison, outputs = measured(plain)
         if not len(samples) or min(output.cosine for output in outputs) >= RESCUE_BELOW:
             return Assessment(plain, plain, comparison, outputs)
-    spread = np.linspace(0, len(samples) - 1, min(len(samples), TARGET_SAMPLES)).astype(int)
-    raised = raise_precision(quantiser, plain, [samples[index] for index in spread], target or RESCUE_COSINE)
+    raised = raise_precision(quantiser, plain, [samples[index] for index in _spread(samples)], target or RESCUE_COSINE)
     return Assessment(raised.model, plain, *measured(raised.model), target or RESCUE_COSINE, raised)
+
+
+def _spread(samples: Sequence[Sample]) -> list[int]:
+    return np.linspace(0, len(samples) - 1, min(len(samples), TARGET_SAMPLES)).astype(int).tolist()
+
+
+def on_other_samples(
+    quantiser: Quantiser, model: IntegerModel, samples: Sequence[Sample]
+) -> dict[int, list[Agreement]]:
+    """The outputs' agreement by sample, if some op can be right on one input and far off on the next."""
+    if not any(node.type.size > 1 for node in quantiser.nodes(*SINGULAR, "where")):
+        return {}
+    found = {}
+    for index in _spread(samples)[1:]:
+        bucket = variant_for(quantiser.variants, sample := samples[index])
+        got, want = integer_outputs(model.buckets[bucket], sample), evaluate(quantiser.variants[bucket].graph, sample)
+        found[index] = compare_outputs([(got, want)], len(want))
+    return found
 
 
 def error_csv(comparison: Comparison) -> str:

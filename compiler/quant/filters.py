@@ -35,21 +35,28 @@ class Filters:
         self._default, self._patches = default, patches
         self._made: dict[tuple[object, ...], tuple[Filter, Rounding | None]] = {}
         self.roundings: dict[str, Rounding] = {}
-        """Of the filters last asked for, by layer name."""
+        """Of the filters since `restart`, by layer name, with a number for each further format that the layer reads."""
+        self._uses: dict[str, dict[object, int]] = {}
+
+    def restart(self) -> None:
+        self.roundings, self._uses = {}, {}
 
     def of(self, node: Node, scheme: Scheme, source: Format, out: Format) -> Filter:
         dtype = weight_type(node, scheme, self._default, source.dtype)
-        formats = ((f.dtype, f.zero, f.scale.tobytes()) for f in (source, out))
+        formats = [(f.dtype, f.zero, f.scale.tobytes()) for f in (source, out)]
+        uses = self._uses.setdefault(node.name, {})
+        use = uses.setdefault((node.inputs[1]["value"], formats[0]), len(uses))
+        label = f"{node.name}#{use}" if use else node.name
         key = node.name, node.inputs[1]["value"], node["strides"], node["dilations"], _can_fold(node), dtype, *formats
         if key not in self._made:
-            self._made[key] = self._make(node, scheme, source, out, dtype)
+            self._made[key] = self._make(node, label, scheme, source, out, dtype)
         filter, rounding = self._made[key]
         if rounding:
-            self.roundings[node.name] = rounding
+            self.roundings[label] = rounding
         return filter
 
     def _make(
-        self, node: Node, scheme: Scheme, source: Format, out: Format, dtype: np.dtype
+        self, node: Node, label: str, scheme: Scheme, source: Format, out: Format, dtype: np.dtype
     ) -> tuple[Filter, Rounding | None]:
         weights, bias, groups = node.inputs[1].array, node.inputs[2].array.astype(np.float64), node["groups"]
         # The weights take in their inputs' scales, relative to the largest.
@@ -62,7 +69,7 @@ class Filters:
         largest_input = (INT16_LIMIT if source.dtype == I16 else 255) / divisor
         given = scheme.weights.get(node.inputs[1].name) if len(source.scale) == 1 else None
         nearest = round_to_nearest(w, dtype, largest_input, given)
-        rounding = scheme.roundings.get(node.name)
+        rounding = scheme.roundings.get(label)
         if node.name in self._patches and dtype != I16 and not nearest.on_grid:
             rounding = compensate(w, nearest, self._patches[node.name], input_steps)
         elif rounding and (rounding.checksum, rounding.steps.size) != (nearest.checksum, w.size):

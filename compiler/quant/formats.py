@@ -64,7 +64,8 @@ class Format:
         return (self.dtype, self.zero) == (other.dtype, other.zero) and bool((self.scale == other.scale).all())
 
     def encode(self, x: np.ndarray) -> np.ndarray:
-        scaled = np.clip(x / self.scale.astype(F32)[:, None, None] + np.float32(self.zero), -1e6, 1e6)
+        with np.errstate(over="ignore"):  # a mask saturates
+            scaled = np.clip(x / self.scale.astype(F32)[:, None, None] + np.float32(self.zero), -1e6, 1e6)
         return narrow(half(scaled) if self.dtype == F16 else scaled, self.dtype)
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
@@ -77,7 +78,8 @@ def collapsed(values: np.ndarray) -> np.ndarray:
 
 def range_of(node: Node, scheme: Scheme) -> TensorRange:
     if node.is_const:
-        return TensorRange(node.array.min((0, 2, 3)), node.array.max((0, 2, 3)))
+        real = np.where(np.abs(node.array) < INFINITE, node.array, 0)
+        return TensorRange(real.min((0, 2, 3)), real.max((0, 2, 3)))
     if node.op == "kpu_operand" and node.name not in scheme.tensors:
         return range_of(node.inputs[0], scheme)
     return scheme.tensors[node.name]

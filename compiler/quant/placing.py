@@ -10,6 +10,7 @@ from compiler.fake.arrange import arrange
 from compiler.fake.attention import long_probabilities
 from compiler.fake.fuse import fuse
 from compiler.fake.narrow import narrow
+from compiler.fake.singular import near_zero
 from compiler.fake.support import refusal, weight_side
 from compiler.ir.graph import Graph, Node, Variant
 from compiler.k230 import hardware as hw
@@ -70,11 +71,11 @@ def place_variants(
 
 def _refusals(graph: Graph, scheme: Scheme, trusted: bool, strict: bool, lacking: dict[str, None]) -> dict[Node, str]:
     bounds = {} if trusted else bounds_of(graph, scheme.tensors)
-    refused = {}
+    refused, delicate = {}, near_zero(graph)
     for node in graph.nodes:
         if node.op in ("input", "const"):
             continue
-        reason = refusal(node) or _kept_in_float(node, scheme.types)
+        reason = refusal(node) or delicate.get(node) or _kept_in_float(node, scheme.types)
         if not reason and not trusted:
             absent = (x for x in (*node.inputs[:2], node) if strict and x.name not in scheme.types)
             if x := (next(absent, None) if node.op in PRODUCTS else None) or missing_range(node, bounds):

@@ -71,7 +71,7 @@ class Quantiser:
         scheme = replace(self._scheme, types={**self._scheme.types, **dict.fromkeys(raised, "int16")})
         graphs = [variant.graph for variant in reversed(self.variants)]  # the largest decides how weights are packed
         formats = choose_formats(graphs, scheme, np.dtype(self._options.quant_type))
-        self._filters.roundings = {}
+        self._filters.restart()
         buckets = [lower(graph, formats, scheme, self._filters, self._tables) for graph in graphs]
         return IntegerModel(replace(scheme, roundings=self._filters.roundings), buckets[::-1])
 

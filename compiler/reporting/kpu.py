@@ -12,6 +12,7 @@ from compiler.k230.function import Usage
 from compiler.k230.module import Outlined
 from compiler.kmodel import Module
 from compiler.options import CompileOptions
+from compiler.quant.agreement import Agreement
 from compiler.quant.assessment import Assessment
 from compiler.quant.lowering import Lowered
 from compiler.quant.placing import Placement, multiply_adds
@@ -24,7 +25,7 @@ from compiler.trace import Trace
 
 MULTIPLIERS = hw.PU_INPUTS * hw.PU_OUTPUTS
 WEAKEST_SHOWN = 5
-POOR_COSINE = 0.98
+POOR_ERROR = 0.15
 NOT_WORTH_IT = "it costs less here than a launch and its transfers would"
 
 
@@ -37,6 +38,8 @@ class KpuBuild:
     has_scheme: bool
     sample_count: int
     probe: Sample
+    others: Mapping[int, Sequence[Agreement]]
+    """Of the outputs, on any other samples that were checked."""
 
 
 def kpu_outcome(
@@ -203,11 +206,22 @@ def _warnings(
         warnings.append(mixed.note)
     if options.quant_type == options.w_quant_type == "int16":
         warnings.append("The KPU takes 16 bits on only one side of a product, so the weights use uint8.")
-    poor = min(accuracy, key=lambda output: output.cosine)
-    if build.sample_count and poor.cosine < POOR_COSINE and quantisation.weakest:
+    poor = max(accuracy, key=lambda output: output.error)
+    others = (
+        (agreement.error, -index, output.name)
+        for index, agreements in build.others.items()
+        for agreement, output in zip(agreements, accuracy, strict=True)
+    )
+    error, index, name = max(others, default=(0, 0, ""))
+    if error > max(POOR_ERROR, 2 * poor.error):
+        warnings.append(
+            f'On calibration sample {1 - index}, output "{name}" has a relative error of {error:.2f}, far more than on '
+            "the first. Look for silence or a fully masked row in it, and put it first to see the error by layer."
+        )
+    if build.sample_count and poor.error > POOR_ERROR and quantisation.weakest:
         weak = quantisation.weakest[0]
         warnings.append(
-            f'Output "{poor.name}" has a cosine of only {poor.cosine:.4f} to the float model. '
+            f'Output "{poor.name}" has a relative error of {poor.error:.2f} (cosine {poor.cosine:.4f}). '
             f'The most is lost in "{weak.name}". {weak.remedy}'
         )
     return warnings

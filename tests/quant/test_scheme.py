@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from compiler import CompileError
-from tests.quant.models import layers, residual
+from compiler import CompileError, compile_model
+from tests.oracle import onnx_model
+from tests.quant.models import layers, noise, residual
 
 MODEL = residual()
 RANGES = {"x": (-4, 4), "r1": (0, 5), "c2": (-4, 4), "s": (0, 1), "a": (0, 6), "flat": (0, 6), "y": (-30, 30)}
@@ -125,3 +126,13 @@ def test_a_damaged_scheme_is_refused_with_the_place(scheme, words):
 def test_a_scheme_for_the_cpu_target_is_said_to_have_no_effect():
     warnings = residual().compile(vendor_scheme(), calibrated=False, target="cpu").report["warnings"]
     assert any("had no effect" in warning for warning in warnings)
+
+
+@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_time_steps_that_read_different_formats_keep_their_own_roundings(op, gates):
+    text = f'g (float[3,1,8] x, float[1,1,8] h) => (float[] y) {{ y = {op}<hidden_size=8>(x, w, r, b, "", h) }}'
+    data = onnx_model(text, w=(1, gates * 8, 8), r=(1, gates * 8, 8), b=(1, gates * 16))
+    samples = [{"x": x, "h": h} for x, h in zip(noise(3, 1, 8), noise(1, 1, 8, seed=1), strict=True)]
+    result = compile_model(data, {"export_quant_scheme": True}, samples)
+    assert result.report["estimate"]["launches"] == 1
+    assert compile_model(data, quant_scheme=result.quant_scheme.encode()).kmodel == result.kmodel
