@@ -44,9 +44,13 @@ def main() -> int:
         seconds, reason = measure(import_model(path, options).graph)
         print(f"{path.stem:20} {seconds:6.3f} s  {reason}", flush=True)
         reasons.add(reason)
+    runs = {  # in turns, so that a slow minute falls on both sizes alike
+        (seed, nodes): measure(import_model(random_model(seed, nodes).SerializeToString(), CompileOptions()).graph)
+        for seed in SEEDS
+        for nodes in (SMALL, LARGE)
+    }
     for nodes in SMALL, LARGE:
-        models = (random_model(seed, nodes).SerializeToString() for seed in SEEDS)
-        times, stops = zip(*(measure(import_model(model, CompileOptions()).graph) for model in models), strict=True)
+        times, stops = zip(*(runs[seed, nodes] for seed in SEEDS), strict=True)
         means[nodes] = sum(times) / len(times)
         print(f"{f'{nodes} random nodes':20} {means[nodes]:6.3f} s  {', '.join(sorted(set(stops)))}", flush=True)
         reasons.update(stops)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -34,6 +36,19 @@ class Optimised:
     """Of every tensor, if any ranges were given."""
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """An e-graph only grows, so Python's collector would walk a large one again and again for nothing."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_collection()
 def optimise(
     graph: Graph,
     dump: Callable[[str, str], None] | None = None,
