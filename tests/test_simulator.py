@@ -41,5 +41,5 @@ def test_inputs_that_do_not_fit_are_refused(sample, message):
 
 def test_a_missing_simulator_names_the_extra(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(CompileError, match=r"kpuforge\[verify\]"):
+    with pytest.raises(CompileError, match=r"pip install '\.\[verify\]'"):
         simulate(DIVIDES, [[GOOD]])

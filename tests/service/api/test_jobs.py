@@ -267,7 +267,7 @@ def test_a_model_that_came_with_a_job_is_inspected_on_request(ann):
     ("fields", "words"),
     [
         ({"options": {"quant_typ": "int8"}}, 'Did you mean "quant_type"'),
-        ({"options": {"dump_dir": "/tmp"}}, 'no option "dump_dir"'),
+        ({"options": {"dump_dir": "/tmp"}}, 'Remove the option "dump_dir"'),
         ({"options": {"\ud800": 1}}, "ption"),
         ({"options": [1]}, "one JSON object"),
         ({"calibraton": ("a.npy", b"")}, 'Did you mean "calibration"'),
