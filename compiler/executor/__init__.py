@@ -1,0 +1,5 @@
+"""Runs a kmodel's bytes in NumPy, with the results that the vendor's simulator gives."""
+
+from compiler.executor.errors import ExecutionError, NotExecutable
+
+__all__ = ["ExecutionError", "NotExecutable"]
