@@ -3,5 +3,6 @@
 from compiler.stackvm import cost
 from compiler.stackvm.disassembly import listing
 from compiler.stackvm.entry import generate
+from compiler.stackvm.ports import fit_ports
 
-__all__ = ["cost", "generate", "listing"]
+__all__ = ["cost", "fit_ports", "generate", "listing"]
