@@ -11,6 +11,9 @@ from compiler.ir.types import TensorType
 from compiler.kmodel import records
 from compiler.kmodel.records import ALIGNMENT, Function, Module, Tensor
 
+MIN_KPU_RDATA_BYTES = 32
+"""The board's runtime 2.9 aborts while it loads a k230 module whose .rdata is empty."""
+
 
 @dataclass(frozen=True)
 class KpuFunction:
@@ -26,7 +29,7 @@ def kpu_module(functions: Sequence[KpuFunction], rdata: bytes) -> Module:
             Function(tuple(map(Tensor.of, (*f.inputs, *f.outputs))), (), bytes(f.text), {".desc": _descriptor(f)})
             for f in functions
         ),
-        {".rdata": bytes(rdata)},
+        {".rdata": bytes(rdata).ljust(MIN_KPU_RDATA_BYTES, b"\0")},
     )
 
 

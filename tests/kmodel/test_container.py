@@ -34,6 +34,10 @@ def test_what_is_written_is_read_back():
     assert kmodel.inputs == kmodel.outputs == (Tensor("float32", (1, None)), Tensor("bool", ()))
 
 
+def test_kpu_code_with_no_constants_still_has_some_rdata():
+    assert read_kmodel(write_kmodel([example()[0], kpu_module([], b"")])).modules[1].rdata == bytes(32)
+
+
 def test_a_kpu_function_describes_its_pools_and_each_tensor_in_them():
     descriptor = read_kmodel(KMODEL).modules[1].functions[0].sections[".desc"]
     assert np.frombuffer(descriptor, "<u4").tolist() == [19, 14, 2, 1, 0, 15, 15, 4, 0, 14]
