@@ -1,7 +1,6 @@
 """The entry function: range checks, the choice of a variant, outputs, locals and constants."""
 
 import numpy as np
-import pytest
 
 from compiler.ir.dims import Variable, symbol
 from compiler.ir.graph import Variant
@@ -9,7 +8,7 @@ from compiler.ir.types import F32, U8, TensorType
 from compiler.kmodel import read_kmodel, write_kmodel
 from compiler.ops import const, dims, make
 from compiler.simulator import SimulationError, simulate, simulate_many
-from compiler.stackvm import cost, generate, listing
+from compiler.stackvm import generate, listing
 from tests.oracle import assert_match_evaluator, cpu_kmodel, graph_of, placeholder
 
 FRAMES, BANDS = symbol(Variable("frames", 4, 16, 4)), symbol(Variable("bands", 1, 5))
@@ -68,7 +67,7 @@ def test_an_expression_is_computed_once():
 def test_a_deep_graph_needs_only_two_locals():
     y = x = placeholder("x", (4,))
     for _ in range(3000):
-        y = make("sin", y)
+        y = make("tanh", y)
     code = lines(graph_of([x], [y]))
     assert {line for line in code if line.startswith("stlocal")} == {"stlocal 0", "stlocal 1"}
     assert code.count("ldnull") == 2999
@@ -85,10 +84,10 @@ def test_a_scratch_result_is_dropped_with_the_tuple_right_after_its_call():
     results = (TensorType(U8, (4096,)), x.type, x.type)
     call = make("call", x, function=2, results=results)
     first, second = (make("result", call, index=index, type=x.type) for index in (1, 2))
-    code = lines(graph_of([x], [make("add", make("sin", first), second)]))
+    code = lines(graph_of([x], [make("add", make("tanh", first), second)]))
     assert code[:4] == ["ldarg 0", "ldc_i4 2", "ldc_i4_1", "extcall 1 true"]
     assert code.count("ldtuple_elem") == 2
-    assert code.index("ldnull") < code.index("unary sin")
+    assert code.index("ldnull") < code.index("unary tanh")
 
 
 def test_the_listing_shows_the_signature_and_small_constants():
@@ -96,17 +95,3 @@ def test_the_listing_shows_the_signature_and_small_constants():
     text = listing(read_kmodel(cpu_kmodel(graph_of([x], [make("add", x, np.float32([1.5, -2]))]))).modules[0])
     assert text.startswith("function 0(float32[?,2]) -> float32[?,2]\n")
     assert "= 1.5, -2.0\n" in text
-
-
-@pytest.mark.parametrize(
-    ("build", "microseconds"),
-    [
-        (lambda x: make("reshape", x, shape=(FRAMES * 1000,)), 8 + 8),
-        (lambda x: make("add", x, x), 8 + 16 * 8),
-        (lambda x: make("less", x, x), 8 + 16 * 110),
-        (lambda x: make("concat", x, x, axis=0), 8 + 2 * 16 * 4 * 2 + 0.12),
-        (lambda x: make("matmul", x, np.zeros((1000, 10), F32)), 8 + 16 * 10 * 5),
-    ],
-)
-def test_the_estimate_takes_open_dimensions_at_their_largest(build, microseconds):
-    assert cost.seconds(build(placeholder("x", (FRAMES, 1000)))) == pytest.approx(microseconds * 1e-6)

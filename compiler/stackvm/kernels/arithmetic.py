@@ -13,11 +13,16 @@ from compiler.ir.graph import Node
 from compiler.ir.types import BOOL, F16, F32, I8, I16, U8, TensorType
 from compiler.ops import const, make
 from compiler.ops.registry import require
+from compiler.stackvm.kernels.broadcasting import VECTOR_OPS, VECTOR_TYPES, vector_operands
 from compiler.stackvm.kernels.layout import expanded
 from compiler.stackvm.nodes import Rule, kernel
 
 WHOLE = 2.0**23
 """Every float32 from here on is an integer."""
+ANGLE_STEP = 2.0**17
+"""The sine and cosine kernels are exact to half of this, and give huge values beyond some millions."""
+MAX_ANGLE = 2.0**32
+"""From here on, neighbouring float32 values are over 80 turns apart."""
 QUANTISED = (U8, I8, I16)
 _ON_BOOLEANS = {"and": "and", "or": "or", "xor": "xor", "mul": "and", "min": "and", "add": "or", "max": "or"}
 
@@ -49,7 +54,10 @@ def _binary(node: Node) -> Node:
     if node.op == "div" and node.dtype.kind != "f" and node.inputs[1].is_const:
         require(node.inputs[1].array.all(), "it divides integers by 0")
     op = f"logical_{_ON_BOOLEANS[node.op]}" if node.dtype == BOOL else node.op
-    return kernel("binary", node.type, *node.inputs, immediates=(op,))
+    a, b = node.inputs
+    if op in VECTOR_OPS and node.dtype in VECTOR_TYPES:
+        a, b = vector_operands(a, b, node.shape)
+    return kernel("binary", node.type, a, b, immediates=(op,))
 
 
 def _power(node: Node) -> Node:
@@ -115,6 +123,17 @@ def _log(node: Node) -> Node:
     root = make("sqrt", make("add", x, 0))  # adding 0 makes -0 positive
     edge = make("sub", make("mul", root, 1e-37), make("div", 1e-37, root))
     return make("add", _unary("log", _between(x, float(limits.tiny), float(limits.max))), edge)
+
+
+def _periodic(node: Node) -> Node:
+    """Sine or cosine. Whole turns are taken off a large angle first, to within 0.01; a small one is left as it is."""
+    floats_only(node)
+    (x,) = node.inputs
+    angle, shift = _between(x, -MAX_ANGLE, MAX_ANGLE), 1.5 * WHOLE * ANGLE_STEP
+    coarse = make("sub", make("add", angle, shift), shift)  # the nearest multiple of ANGLE_STEP
+    left_over = make("mul", coarse, math.remainder(ANGLE_STEP, math.tau) / ANGLE_STEP)
+    reduced = make("add", make("sub", angle, coarse), left_over)
+    return make("sub", _unary(node.op, reduced), make("sub", x, x))  # x - x is NaN unless x is finite
 
 
 def _softplus(node: Node) -> Node:
@@ -202,7 +221,8 @@ def _dequantize(node: Node) -> Node:
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("acos", "acosh", "asin", "asinh", "cos", "cosh", "sin", "sinh", "sqrt", "tanh"), _library),
+    **dict.fromkeys(("acos", "acosh", "asin", "asinh", "cosh", "sinh", "sqrt", "tanh"), _library),
+    **dict.fromkeys(("sin", "cos"), _periodic),
     **dict.fromkeys(("erf", "sigmoid", "swish", "hard_swish", "gelu", "elu", "leaky_relu"), _activation),
     **dict.fromkeys(("add", "sub", "mul", "div", "min", "max", "and", "or", "xor"), _binary),
     **dict.fromkeys(("floor", "ceil", "round"), _to_integer),

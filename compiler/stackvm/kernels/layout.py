@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from compiler.ir.constant import SMALL
-from compiler.ir.dims import Dim, highest, is_static, product
+from compiler.ir.dims import Dim, highest, is_static, lowest, product
 from compiler.ir.graph import Node
 from compiler.ir.types import TensorType
 from compiler.ops import const, make
@@ -98,9 +98,7 @@ def _block(x: Node, starts: Sequence[Dim], sizes: Sequence[Dim]) -> Node:
         return x
     last, inner = cut[-1], product(x.shape[cut[-1] + 1 :])
     if cut == [last] and starts[last] == 0 and product(x.shape[:last]) == 1:
-        # `split` gives views of leading parts. Only the first has no offset, which not every reader honours.
-        parts = kernel("split", NO_TENSOR, x, last, [sizes[last], x.shape[last] - sizes[last]])
-        return field(parts, 0, TensorType(x.dtype, tuple(sizes)))
+        return _leading_part(x, last, sizes[last])
     if x.rank > MAX_RANK:
         for axis in cut:
             part = window(around(x, axis), 1, starts[axis], sizes[axis])
@@ -116,6 +114,16 @@ def _block(x: Node, starts: Sequence[Dim], sizes: Sequence[Dim]) -> Node:
     )
     ends = [start + size for start, size in zip(starts, sizes, strict=True)]
     return kernel("slice", TensorType(x.dtype, tuple(sizes)), x, starts, ends, range(x.rank), [1] * x.rank)
+
+
+def _leading_part(x: Node, axis: int, length: Dim) -> Node:
+    """`split` gives views of leading parts. Only the first has no offset, which not every reader honours."""
+    shape = with_axis(x.shape, axis, length)
+    if x.rank > MAX_RANK or (axis == x.rank - 1 and lowest(x.shape[axis]) <= 1):
+        # Runtime 2.9 copies instead, with a kernel that skips high ranks and cannot cut a last axis of length 1.
+        x, axis = make("reshape", x, shape=(x.shape[axis], product(x.shape[axis + 1 :]))), 0
+    parts = kernel("split", NO_TENSOR, x, axis, [length, x.shape[axis] - length])
+    return make("reshape", field(parts, 0, TensorType(x.dtype, with_axis(x.shape, axis, length))), shape=shape)
 
 
 def _concat(node: Node) -> Node:
