@@ -1,7 +1,7 @@
 """The KPU's sizes, and the timing model's rates.
 
 Sizes are the largest that the vendor's compiler is seen to use: the simulator accepts more than silicon may.
-Rates are estimates. None has been measured on a board.
+The cost of a launch is fitted to published board times. The other rates are from the SDK, or guesses.
 """
 
 LINE_BYTES = 32
@@ -34,7 +34,8 @@ STEP_CYCLES = 8
 """Added to every step."""
 MFU_ELEMENTS_PER_CYCLE = 16
 PDP0_TAPS_PER_CYCLE = 3
-LAUNCH_SECONDS = 100e-6
+LAUNCH_SECONDS = 65e-6
+"""One call of a KPU function: its output buffers, cache upkeep, start and interrupt."""
 
 
 def pdp1_takes(rows: int, columns: int) -> bool:

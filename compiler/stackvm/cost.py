@@ -8,19 +8,22 @@ from dataclasses import replace
 from compiler.errors import CompileError
 from compiler.ir.dims import highest
 from compiler.ir.graph import Node, post_order
-from compiler.ir.types import TensorType
+from compiler.ir.types import F32, TensorType
 from compiler.stackvm import timing
+from compiler.stackvm.kernels.broadcasting import VECTOR_OPS, VECTOR_TYPES, is_vector_broadcast
 from compiler.stackvm.lowering import Lowering
 from compiler.stackvm.nodes import argument, kernel
 
 _VIEWS = ("reshape", "require", "shape_of", "split")
 _COPIES = ("concat", "gather", "slice", "tile")
 _LOOPS = {
-    **dict.fromkeys(("binary", "reduce", "where"), timing.VECTOR),
     **dict.fromkeys(("layer_norm", "softmax", "unary"), timing.VECTOR_MATH),
     **dict.fromkeys(("dequantize", "quantize", "gather_elements", "hard_swish", "leaky_relu"), timing.SCALAR),
     **dict.fromkeys(("top_k", "transpose"), timing.SCALAR),
-    **dict.fromkeys(("elu", "erf", "gelu", "sigmoid", "softplus", "swish"), timing.SCALAR_MATH),
+    **dict.fromkeys(("elu", "sigmoid", "softplus", "swish"), timing.SCALAR_MATH),
+    **dict.fromkeys(("erf", "gelu"), timing.ERF),
+    "compare": timing.COMPARE,
+    "reduce_arg": timing.ARG_REDUCE,
 }
 
 
@@ -40,8 +43,14 @@ def seconds(node: Node) -> float:
         if step.op == "carried" or (step.op != "loop" and not repeated.isdisjoint(step.inputs)):
             repeated.add(step)
         if step.op == "kernel":
-            total += (timing.KERNEL_CALL + _work(step)) * (highest(node.inputs[0].shape[0]) if step in repeated else 1)
+            total += (_overhead(step) + _work(step)) * (highest(node.inputs[0].shape[0]) if step in repeated else 1)
     return total
+
+
+def _overhead(call: Node) -> float:
+    """The call, and the bytecode that pushes its operands, stores its result and later frees it."""
+    pushes = sum(6 + 2 * x.rank if x.is_const else 1 + len(x.inputs) * (x.op == "tuple") for x in call.inputs)
+    return timing.KERNEL_CALL + timing.BYTECODE_INSTRUCTION * (pushes + 4)
 
 
 def _count(type: TensorType, start: int = 0, stop: int | None = None) -> int:
@@ -53,6 +62,8 @@ def _work(call: Node) -> float:
     if name in _VIEWS:
         return 0.0
     x = call.inputs[0]
+    if name == "gather" and call["immediates"] == (x.rank - 1,):
+        return timing.GATHER_LAST_AXIS * y.size
     if name in _COPIES:
         runs = len(x.inputs) * _count(y, 0, call["immediates"][0]) if name == "concat" else _count(y, 0, -1)
         return timing.COPY_BYTE * y.nbytes + timing.COPY_RUN * runs
@@ -67,8 +78,24 @@ def _work(call: Node) -> float:
             * y.size
             * math.prod(window.array.tolist() if window.is_const else map(highest, window["immediates"]))
         )
-    rate = _LOOPS.get(name, timing.GENERIC)
-    no_vector_form = name in ("binary", "reduce", "where") and (y.dtype.itemsize < 4 or call["immediates"] == ("pow",))
-    if no_vector_form or (name == "transpose" and x.rank != 4):
-        rate = timing.GENERIC
-    return rate * max(x.type.size, y.size)
+    return _per_element(call) * max(x.type.size, y.size)
+
+
+def _per_element(call: Node) -> float:
+    """Boards carry runtime 2.9 or 2.11. Where only one of them has vector code, the other's time counts."""
+    x = call.inputs[0]
+    match call["name"], *call["immediates"]:
+        case "binary", "pow":
+            return timing.POWER
+        case "binary", op:
+            has_code = op in VECTOR_OPS and x.dtype in VECTOR_TYPES
+            fast = has_code and is_vector_broadcast(x.shape, call.inputs[1].shape, call.shape)
+            return timing.VECTOR if fast else timing.GENERIC_BINARY
+        case "reduce", kind:
+            fast = kind == "mean" and x.dtype == F32 and call.inputs[1].array.tolist() == [x.rank - 1]
+            return timing.VECTOR if fast else timing.GENERIC_REDUCE
+        case "where", _ if call.dtype.itemsize >= 4:
+            return timing.VECTOR
+        case ("transpose",) if x.rank != 4:
+            return timing.GENERIC
+    return _LOOPS.get(call["name"], timing.GENERIC)

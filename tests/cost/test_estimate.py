@@ -13,7 +13,7 @@ def test_a_wide_convolution_takes_about_as_long_as_its_multiplies():
     multiplying = 32 * 32 * 9 * (96 // 24) * (256 // 32)
     storing = 256 * 32 * 32 * 4 // 4
     ms = milliseconds(build(case([x], [conv(x, 256)])).kmodel)
-    assert 0.1 + multiplying / 8e5 < ms < 0.1 + 1.5 * (multiplying + storing) / 8e5
+    assert 0.065 + multiplying / 8e5 < ms < 0.065 + 1.5 * (multiplying + storing) / 8e5
 
 
 @pytest.mark.parametrize("kind", LAYERS)
