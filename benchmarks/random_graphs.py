@@ -1,5 +1,7 @@
 """Compiles seeded random graphs, runs them on the vendor's simulator and compares with ONNX Runtime.
 
+Each kmodel also runs on the executor, which must agree with the simulator.
+
 python -m benchmarks.random_graphs [--count 300] [--first 0] [--target k230]
 """
 
@@ -13,11 +15,24 @@ import onnxruntime
 
 from benchmarks.graph_generator import random_inputs, random_model
 from compiler import CompileError, compile_model
+from compiler.executor import Executor
 from compiler.simulator import simulate
 
 TOLERANCE = {"cpu": 1e-4, "k230": 0.06}
 """Of the relative error of any output. The KPU computes in 8 bits."""
+EXECUTOR_TOLERANCE = 1e-5
+"""Of the executor's difference from the simulator, as a share of an output's largest value."""
 CALIBRATION_SAMPLES, CHECKED_SAMPLES = 16, 2
+
+
+def check_executor(kmodel: bytes, samples: list[list[np.ndarray]], simulated: list[list[np.ndarray]]) -> None:
+    """Raises AssertionError, or ExecutionError."""
+    executor = Executor(kmodel)
+    for sample, outputs in zip(samples, simulated, strict=True):
+        for got, want in zip(executor.run(sample), outputs, strict=True):
+            largest = np.abs(want[np.isfinite(want)]).max(initial=0) if want.dtype.kind == "f" else 0
+            message = "The executor differs from the simulator."
+            np.testing.assert_allclose(got, want, 0, EXECUTOR_TOLERANCE * largest, err_msg=message, strict=True)
 
 
 def error_on_simulator(seed: int, target: str) -> float:
@@ -27,9 +42,12 @@ def error_on_simulator(seed: int, target: str) -> float:
     kmodel = compile_model(data, {"target": target}, samples if target == "k230" else None).kmodel
     session = onnxruntime.InferenceSession(data)
     checked = samples[:CHECKED_SAMPLES]
+    inputs = [[sample["x"]] for sample in checked]
+    simulated = simulate(kmodel, inputs)
+    check_executor(kmodel, inputs, simulated)
     errors = [
         np.linalg.norm(got - want) / (np.linalg.norm(want) or 1) if got.shape == want.shape else np.inf
-        for sample, outputs in zip(checked, simulate(kmodel, [[sample["x"]] for sample in checked]), strict=True)
+        for sample, outputs in zip(checked, simulated, strict=True)
         for got, want in zip(outputs, session.run(None, sample), strict=True)
     ]
     return float(np.max(errors))

@@ -18,11 +18,13 @@ from typing import TypeAlias
 import numpy as np
 
 from compiler.errors import CompileError
-from compiler.kmodel import Tensor, read_kmodel
+from compiler.executor.signature import checked_inputs
+from compiler.kmodel import read_kmodel
 
 MEMORY_BYTES = 8 << 30
 """Of address space: the KPU's simulator reserves far more than it touches."""
 SECONDS_PER_SAMPLE = 300
+HOW_TO_INSTALL = "In kpuforge's checkout, run `pip install '.[verify]'` (Linux x86-64 only)."
 
 Samples: TypeAlias = Sequence[Sequence[np.ndarray]]
 Outputs: TypeAlias = list[list[np.ndarray]]
@@ -32,8 +34,12 @@ class SimulationError(CompileError):
     """The kmodel refused an input, failed, or went over a limit."""
 
 
+def is_installed() -> bool:
+    return importlib.util.find_spec("_nncase") is not None
+
+
 def simulate(kmodel: bytes, samples: Samples, seconds: int = SECONDS_PER_SAMPLE) -> Outputs:
-    """The outputs for each sample. Raises CompileError."""
+    """The outputs for each sample. Consecutive samples of equal shapes share an interpreter. Raises CompileError."""
     (outcome,) = simulate_many([(kmodel, samples)], seconds)
     if isinstance(outcome, SimulationError):
         raise outcome
@@ -46,15 +52,11 @@ def simulate_many(
     """Several kmodels for the price of one start-up. One that fails gives its error and spoils no other."""
     extension = importlib.util.find_spec("_nncase")
     if not extension or not extension.origin:
-        raise CompileError(
-            "The vendor's simulator is not installed. "
-            "In kpuforge's checkout, run `pip install '.[verify]'` (Linux x86-64 only).",
-            fix={"verify": False},
-        )
+        raise CompileError(f"The vendor's simulator is not installed. {HOW_TO_INSTALL}", fix={"verify": False})
     checked = []
     for kmodel, samples in jobs:
         inputs = read_kmodel(kmodel).inputs
-        checked.append((kmodel, [_checked(sample, inputs) for sample in samples]))
+        checked.append((kmodel, [checked_inputs(sample, inputs) for sample in samples]))
     # Each KPU call starts a program that lies beside the extension, and writes into the working directory.
     environment = os.environ | {
         "PATH": os.pathsep.join([str(Path(extension.origin).parent), os.environ.get("PATH", os.defpath)]),
@@ -70,19 +72,6 @@ def simulate_many(
     return [SimulationError(o) if isinstance(o, str) else o for o in pickle.loads(child.stdout)]
 
 
-def _checked(sample: Sequence[np.ndarray], inputs: Sequence[Tensor]) -> list[np.ndarray]:
-    """The simulator itself reads whatever bytes it is given."""
-    if len(sample) != len(inputs):
-        raise CompileError(f"The kmodel takes {len(inputs)} inputs, but {len(sample)} were given.")
-    arrays = [np.asarray(array, order="C") for array in sample]
-    for index, (array, wanted) in enumerate(zip(arrays, inputs, strict=True)):
-        given = Tensor(array.dtype.name, array.shape)
-        alike = given.dtype == wanted.dtype and array.ndim == len(wanted.shape)
-        if not alike or any(size not in (None, found) for size, found in zip(wanted.shape, array.shape, strict=True)):
-            raise CompileError(f"Input {index} of the kmodel is {wanted}, but the array for it is {given}.")
-    return [array.astype(array.dtype.name, copy=False) for array in arrays]
-
-
 def _last_words(output: bytes) -> str:
     return " ".join(output[-1000:].decode(errors="replace").strip().splitlines()[-3:])
 
@@ -90,11 +79,13 @@ def _last_words(output: bytes) -> str:
 def _run(kmodel: bytes, samples: Samples, seconds: int) -> Outputs:
     import _nncase
 
-    outputs = []
+    outputs, shapes = [], None
     for sample in samples:
         signal.alarm(seconds)
-        simulator = _nncase.Simulator()  # a used one insists on the output shapes of its first run
-        simulator.load_model(kmodel)
+        # A board keeps one interpreter for all frames. But a used one insists on the output shapes of its first run.
+        if shapes != (shapes := [array.shape for array in sample]):
+            simulator = _nncase.Simulator()
+            simulator.load_model(kmodel)
         for index, array in enumerate(sample):
             simulator.set_input_tensor(index, _nncase.RuntimeTensor.from_numpy(array))
         simulator.run()

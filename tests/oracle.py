@@ -1,10 +1,14 @@
-"""Shared test support: small ONNX models from text, and ONNX Runtime and the vendor's simulator as references."""
+"""Shared test support: small ONNX models from text, and ONNX Runtime and the vendor's simulator as references.
+
+Every kmodel that is simulated here also runs on the executor, which must give the same outputs.
+"""
 
 import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
 
+from compiler.executor import Executor
 from compiler.ir.graph import Graph, Variant
 from compiler.ir.types import TensorType
 from compiler.kmodel import write_kmodel
@@ -49,10 +53,17 @@ def cpu_kmodel(graph):
     return write_kmodel([generate([Variant({}, graph)])])
 
 
+def in_source_shape(got, want):
+    """A kmodel gives a scalar or shape [1] as [1, 1], and rank 6 in a lower rank: the board cannot repeat those."""
+    boxed = got.shape == (1, 1) and want.shape in ((), (1,))
+    lowered = got.ndim < want.ndim and want.ndim >= 6 and got.size == want.size
+    return got.reshape(want.shape) if boxed or lowered else got
+
+
 def assert_close(got, want, rtol=1e-4, atol=1e-5, label=""):
     """Two lists of outputs have the same types, shapes and values."""
     assert len(got) == len(want), label
-    for a, b in zip(got, want, strict=True):
+    for a, b in zip(map(in_source_shape, got, want), want, strict=True):
         assert (a.dtype, a.shape) == (b.dtype, b.shape), label
         if b.dtype.kind == "f":
             np.testing.assert_allclose(a, b, rtol=rtol, atol=atol, err_msg=label)
@@ -62,6 +73,7 @@ def assert_close(got, want, rtol=1e-4, atol=1e-5, label=""):
 
 def relative_error(got, want):
     """The norm of the difference over the norm of `want`, for the worst of a list of outputs."""
+    got = [in_source_shape(a, b) for a, b in zip(got, want, strict=True)]
     assert [a.shape for a in got] == [b.shape for b in want]
     return max(
         float(np.linalg.norm(a.astype(np.float64) - b) / max(np.linalg.norm(b.astype(np.float64)), 1e-12))
@@ -69,16 +81,30 @@ def relative_error(got, want):
     )
 
 
+def assert_executor_agrees(kmodel, samples, simulated, label=""):
+    """The executor gives the simulator's integers, and its floats to within 1e-5 of each output's largest."""
+    executor = Executor(kmodel)
+    for index, (sample, outputs) in enumerate(zip(samples, simulated, strict=True)):
+        for got, want in zip(executor.run(sample), outputs, strict=True):
+            where = f"the executor against the simulator, sample {index} {label}"
+            assert got.shape == want.shape, where
+            largest = float(np.abs(want[np.isfinite(want)].astype(np.float64)).max(initial=0))
+            assert_close([got], [want], rtol=0, atol=1e-5 * largest, label=where)
+
+
 def assert_matches_onnx_runtime(kmodel, model, samples, **tolerances):
-    for index, pair in enumerate(zip(simulate(kmodel, samples), onnx_runtime(model, samples), strict=True)):
+    simulated = simulate(kmodel, samples)
+    assert_executor_agrees(kmodel, samples, simulated)
+    for index, pair in enumerate(zip(simulated, onnx_runtime(model, samples), strict=True)):
         assert_close(*pair, label=f"sample {index}", **tolerances)
 
 
 def assert_match_evaluator(cases, **tolerances):
     """Each (graph, samples) gives the evaluator's outputs as CPU code on the simulator. One child runs them all."""
-    outcomes = simulate_many([(cpu_kmodel(graph), samples) for graph, samples in cases], seconds=20)
-    for (graph, samples), outcome in zip(cases, outcomes, strict=True):
+    jobs = [(cpu_kmodel(graph), samples) for graph, samples in cases]
+    for (graph, samples), (kmodel, _), outcome in zip(cases, jobs, simulate_many(jobs, seconds=20), strict=True):
         label = "; ".join(f"{node.op} {dict(node.attrs)}" for node in graph.nodes[:8])
         assert not isinstance(outcome, SimulationError), f"{label}: {outcome}"
         for sample, got in zip(samples, outcome, strict=True):
             assert_close(got, evaluate(graph, sample), label=f"{label} on {sample}", **tolerances)
+        assert_executor_agrees(kmodel, samples, outcome, label)

@@ -9,6 +9,7 @@ from compiler.kmodel import read_kmodel, write_kmodel
 from compiler.ops import make
 from compiler.simulator import simulate, simulate_many
 from compiler.stackvm.isa import encode
+from tests.executor.bytecode import kmodel_of
 from tests.oracle import cpu_kmodel, graph_of, placeholder
 
 X = placeholder("x", (2, 2), "int32")
@@ -23,6 +24,13 @@ def test_a_crash_or_a_hang_spoils_no_other_kmodel():
     assert "crashed" in str(crashed)
     assert "stopped after 1 s" in str(hung)
     assert fine[0][0].tolist() == [[12, 6], [4, 3]]
+
+
+def test_samples_of_equal_shapes_share_an_interpreter_so_a_stale_output_shows():
+    """From its second run on, the runtime fails to refresh an output of shape [1]."""
+    x = np.float32([1])
+    negates = kmodel_of(encode("ldarg_0") + encode("tensor", "unary", "neg") + encode("ret"), inputs=[x])
+    assert [y.item() for (y,) in simulate(negates, [[x], [x * 2]])] == [-1, -1]
 
 
 def test_transposed_and_big_endian_arrays_are_read_by_value():

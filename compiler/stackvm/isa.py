@@ -66,10 +66,13 @@ def encode(name: str, *immediates: Any) -> bytes:
         if kernel in ENUMS:
             rest[0] = ENUMS[kernel].index(rest[0])
         layout, immediates = layout + KERNELS[kernel][1], (KERNELS[kernel][0], *rest)
-    return bytes([number]) + b"".join(
-        value.replace("\0", "").encode() + b"\0" if letter == "s" else struct.pack("<" + letter, value)
-        for letter, value in zip(layout, immediates, strict=True)
-    )
+    return bytes([number]) + b"".join(_packed(letter, value) for letter, value in zip(layout, immediates, strict=True))
+
+
+def _packed(letter: str, value: Any) -> bytes:
+    if letter == "S":
+        return b"".join(_packed("s", text) for text in (*value, ""))
+    return value.replace("\0", "").encode() + b"\0" if letter == "s" else struct.pack("<" + letter, value)
 
 
 def decode(text: bytes) -> Iterator[tuple[int, str, list[Any]]]:

@@ -11,13 +11,13 @@ import typer
 from typer.core import TyperGroup
 
 from compiler.errors import CompileError
-from service.cli.progress import printable
+from service.text import printable
 
 # Name: the module whose `app` holds it, and its line in --help.
 COMMANDS = {
     "compile": ("compile", "Compile an ONNX or TFLite model to a kmodel."),
     "inspect": ("inspect", "Describe a model, or disassemble a kmodel."),
-    "run": ("run", "Run a kmodel on the vendor's simulator."),
+    "run": ("run", "Run a kmodel on this machine, for one sample or a folder of them."),
     "example": ("example", "Write a tiny model and calibration photos to try."),
     "serve": ("servers", "Serve the HTTP API and the web page."),
     "worker": ("servers", "Compile the jobs of a server that shares these settings."),

@@ -1,10 +1,9 @@
 """The PU, which multiplies, and PDP0, the small depthwise and pooling unit behind it.
 
 One pass of the PU convolves a tile of at most 24 channels in L1 with a piece of a kernel, for at most 32 outputs, and
-adds the result to the int32 accumulators in PSUM. Here that is a float32 matrix product, which is exact as long as no
-sum can pass 2**24; a deeper product is cut into parts that cannot. A 16-bit operand takes two passes, one for each
-byte. The high byte's sums are multiplied by 16, and the low byte's are divided by 16, rounding down, for each row of
-the kernel.
+adds the result to the int32 accumulators in PSUM. A tile's last pass sends them on to ACT0. The instructions that name
+a pass's input and weights come before it and wait in queues; an input stays in L1 until a pass releases it. A
+transposed convolution scatters its sums over PSUM instead, and another instruction sends them on.
 """
 
 from __future__ import annotations
@@ -17,7 +16,6 @@ import numpy as np
 
 from compiler.executor.errors import ExecutionError, NotExecutable
 from compiler.executor.kpu.memory import (
-    F32,
     I8,
     I32,
     L1_LANE_BYTES,
@@ -28,13 +26,12 @@ from compiler.executor.kpu.memory import (
     U16,
     Shape,
 )
-from compiler.executor.kpu.requantise import EXACT_SUM, Queue, Requantiser
+from compiler.executor.kpu.piecewise import peak_of
+from compiler.executor.kpu.products import ACCUMULATOR_MAX, Product
+from compiler.executor.kpu.requantise import Queue, Requantiser
 from compiler.executor.kpu.unit import Step, Unit
 from compiler.executor.kpu.windows import Geometry, Windows, Workspace
 
-_LARGEST_PRODUCT = 255 * 255
-_EXACT_DEPTH = EXACT_SUM // _LARGEST_PRODUCT
-_ACCUMULATOR = np.iinfo(np.int32)
 _BYTE_TYPES = {"u8": U8, "i8": I8}
 
 
@@ -42,54 +39,6 @@ def _byte_type(name: str) -> np.dtype:
     if name not in _BYTE_TYPES:
         raise NotExecutable(f"a convolution on operands of the type {name}")
     return _BYTE_TYPES[name]
-
-
-def _signed_lane(register: int) -> int:
-    return (register & 0xFFFF ^ 0x8000) - 0x8000
-
-
-def _products(windows: Windows, weights: np.ndarray, zeros: np.ndarray | None, shift: str) -> Callable[[], np.ndarray]:
-    """A function that gives one pass's sums as [outputs, pixels], in float32 if that is exact and else in int32.
-
-    `weights` is [output, kernel row, kernel column, input].
-    """
-    groups, kernel_rows, kernel_columns, inputs, rows, columns = windows.gathered.shape
-    outputs, pixels, depth = len(weights), rows * columns, kernel_rows * kernel_columns * inputs
-    matrix = windows.gathered.reshape(groups, depth, pixels)
-    shape = groups, outputs // groups, depth
-    if outputs % groups or weights.size != outputs * depth:
-        raise ExecutionError(f"weights of {list(weights.shape)} do not fit {groups} groups of {inputs} channels")
-
-    def centred() -> np.ndarray:
-        windows.gather()
-        values = weights.astype(F32, order="C").reshape(outputs, depth)
-        if zeros is not None:
-            values -= zeros.astype(F32)
-        if shift != "none":
-            values *= 16 if shift == "left_shift_4" else 1 / 16
-        return values.reshape(shape)
-
-    def at_once() -> np.ndarray:
-        return (centred() @ matrix).reshape(outputs, pixels)
-
-    def in_parts() -> np.ndarray:
-        values, parts = centred(), (slice(at, at + _EXACT_DEPTH) for at in range(0, depth, _EXACT_DEPTH))
-        first, *rest = ((values[:, :, part] @ matrix[:, part]).astype(I32) for part in parts)
-        for sums in rest:
-            first += sums
-        return first.reshape(outputs, pixels)
-
-    def row_by_row() -> np.ndarray:
-        values = centred().reshape(groups, -1, kernel_rows, depth // kernel_rows).swapaxes(1, 2)
-        if depth // kernel_rows > _EXACT_DEPTH:
-            values = values.astype(np.float64)
-        sums = values @ matrix.reshape(groups, kernel_rows, -1, pixels)
-        np.floor(sums, out=sums)
-        if kernel_rows > 1:
-            sums = np.add.reduce(sums, 1, F32 if depth <= 15 * _EXACT_DEPTH else np.float64)
-        return (sums if sums.dtype == F32 else sums.astype(I32)).reshape(outputs, pixels)
-
-    return row_by_row if shift == "right_shift_4" else at_once if depth <= _EXACT_DEPTH else in_parts
 
 
 class Convolver:
@@ -167,7 +116,7 @@ class Convolver:
             dtype = _byte_type(type_name)
             source = self._unit.addresses.chip.l1.view(start, dtype, geometry.real, (L1_LANE_BYTES, layout[2], 1))
             zero = zero & 0xFF if dtype == U8 else 0
-            self._windows[key] = Windows(self._workspace, source, geometry, zero, _signed_lane(fill))
+            self._windows[key] = Windows(self._workspace, source, geometry, zero, fill & 0xFF)
         return self._windows[key]
 
     def _pass(self, shift: str) -> Step:
@@ -178,35 +127,34 @@ class Convolver:
         load = None if self._holds_input else self._loads.take()
         self._holds_input = not releases
         windows = self._input_windows((rows, columns), scatters)
-        weights, zeros = self._take_weights("pu", outputs, windows.gathered.shape[3])
-        products = _products(windows, weights, zeros, shift)
+        weights, zeros = self._take_weights("pu", outputs, windows.inputs)
+        product = Product(windows, weights, zeros, shift)
         _, _, (_, _, pitch) = settings["pu_of_conf1"]
         across = settings["pu_fetchif_conf1"][0] if scatters else 1
         held = psum.view(start, I32, (outputs, rows, columns), (PSUM_LANE_BYTES, 4 * pitch, 4 * across))
 
         tile, (open_tile, _, before) = -1 if scatters else start, self._open_tile
-        bound = weights[0].size * _LARGEST_PRODUCT * (16 if shift == "left_shift_4" else 1)
+        bound = product.bound
         if adds or (scatters and not clears):
-            bound += before if tile == open_tile else _ACCUMULATOR.max
+            bound += before if tile == open_tile else ACCUMULATOR_MAX
         finish = self._act0.take("pu", outputs, rows * columns) if destination == "act0" else None
         self._open_tile = None if finish else tile, outputs, bound
-        saturates = bound > _ACCUMULATOR.max
+        may_overflow = bound > ACCUMULATOR_MAX
 
         def step() -> None:
             if load:
                 load()
             if clears:
                 psum.data.fill(0)
-            sums = products()
-            if adds:
-                sums = sums.reshape(held.shape)
-                if saturates:
-                    sums = (sums.astype(np.int64) + held).clip(_ACCUMULATOR.min, _ACCUMULATOR.max).astype(I32)
-                else:
-                    sums = sums.astype(I32, copy=False)
-                    np.add(sums, held, out=sums if finish else held)
-                    if not finish:
-                        return
+            if may_overflow and product.bound + (peak_of(held) if adds else 0) > ACCUMULATOR_MAX:
+                sums = product.saturated(held if adds else None)
+            elif adds:
+                sums = product.sums().astype(I32, copy=False).reshape(held.shape)
+                np.add(sums, held, out=sums if finish else held)
+                if not finish:
+                    return
+            else:
+                sums = product.sums()
             if finish:
                 finish(sums.reshape(outputs, -1))
             else:
@@ -236,15 +184,10 @@ class Convolver:
         if key not in self._windows:
             source = addresses.chip.psum.view(start, dtype, geometry.real, (PSUM_LANE_BYTES, geometry.real[2], 1))
             zero = zero & 0xFF if dtype == U8 else 0
-            self._windows[key] = Windows(self._workspace, source, geometry, zero, _signed_lane(fill))
+            self._windows[key] = Windows(self._workspace, source, geometry, zero, fill & 0xFF)
         windows, finish = self._windows[key], self._act0.take("pdp0", channels, rows * columns)
         if mode == "dw":
-            products = _products(windows, *self._take_weights("pdp0", channels, 1), "none")
-            return lambda: finish(products())
-        taps, extreme = windows.gathered.reshape(channels, -1, rows * columns), np.max if mode == "max" else np.min
-
-        def step() -> None:
-            windows.gather()
-            finish(extreme(taps, 1))
-
-        return step
+            product = Product(windows, *self._take_weights("pdp0", channels, 1), "none")
+            return lambda: finish(product.sums())
+        extreme = np.max if mode == "max" else np.min
+        return lambda: finish(extreme(windows.gather(), 1))

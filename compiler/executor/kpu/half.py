@@ -16,7 +16,6 @@ from compiler.executor.kpu.memory import F16, F32, I8, I16, I32, U8, U16, U32
 MAX = 65504.0
 LEAST_NORMAL = 2.0**-14
 SATURATION = {U8: (0.0, 255.0), I8: (-127.0, 127.0), I16: (-32767.0, 32767.0)}
-NAN_BITS = 0x7E00
 
 _EXPONENT, _ELEVEN_BITS = np.uint32(0x7F800000), np.uint32(0xFFFFE000)
 _REBIAS = np.float32(2.0**112)
@@ -95,12 +94,12 @@ def dequantise(x: np.ndarray, scale_bits: int, zero: int, shift: int) -> np.ndar
 
 
 def store(y: np.ndarray, target: np.ndarray) -> None:
-    """Write float16 values of any kind as `target`'s type. `y` is used up."""
+    """Write float16 values of any kind as `target`'s type, in which NaN is the largest integer. `y` is used up."""
     missing = np.isnan(y)
-    y.clip(*SATURATION.get(target.dtype, (-_OVERFLOW, _OVERFLOW)), out=y)
-    store_in_range(y, target)
+    least, most = SATURATION.get(target.dtype, (-_OVERFLOW, _OVERFLOW))
+    store_in_range(y.clip(least, most, out=y), target)
     if missing.any():
-        np.copyto(target, np.nan if target.dtype == F16 else 0, where=missing.reshape(target.shape))
+        np.copyto(target, np.nan if target.dtype == F16 else int(most), where=missing.reshape(target.shape))
 
 
 def store_in_range(y: np.ndarray, target: np.ndarray) -> None:

@@ -82,7 +82,8 @@ class _Loaded:
 
     def _decode(self) -> list[Step]:
         """The steps that have yet to run. They are kept for the next call if they are all there are."""
-        addresses, steps, reads_data = Addresses(self._chip, self._arguments), [], False
+        addresses, reads_data = Addresses(self._chip, self._arguments), False
+        steps: list[Step] = []
 
         def load(address: int, dtype: np.dtype) -> int:
             nonlocal reads_data

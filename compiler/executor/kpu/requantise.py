@@ -18,10 +18,9 @@ from compiler.executor.errors import ExecutionError, NotExecutable
 from compiler.executor.kpu import half
 from compiler.executor.kpu.memory import F16, F32, PSUM_LANE_BYTES, QUANT_TYPES, Shape
 from compiler.executor.kpu.piecewise import Piecewise, peak_of
+from compiler.executor.kpu.products import EXACT_SUM
 from compiler.executor.kpu.unit import Unit
 
-EXACT_SUM = 1 << 24
-"""float32 holds every integer up to this."""
 MAX_TABLES = 1 << 14
 _KNEE_FIRST = [6, 0, 1, 2, 3, 4, 5]
 _SUBNORMAL_SHIFT = 24

@@ -28,7 +28,13 @@ def _copy(target: np.ndarray, source: np.ndarray) -> Step:
         return partial(np.copyto, target, source)
     if target.dtype == F32:
         return lambda: np.copyto(target, half.widen(source))
-    return lambda: half.store(half.nearest(source), target)
+
+    def narrow() -> None:
+        half.store(half.nearest(source), target)
+        if np.isnan(source).any():  # here alone a NaN keeps its sign
+            np.copysign(target, source, out=target, casting="unsafe")
+
+    return narrow
 
 
 def _load(unit: Unit, target: int, source: int, shape: Shape) -> Step:

@@ -40,7 +40,7 @@ class Workspace:
 
 
 class Windows:
-    """Gathers `source`, less its zero point, as [group, kernel row, kernel column, channel, row, column]."""
+    """Gathers `source`, less its zero point, as [group, (kernel row, kernel column, channel), pixel]."""
 
     def __init__(self, workspace: Workspace, source: np.ndarray, geometry: Geometry, zero: int, fill: int) -> None:
         (channels, rows, columns), (top, _, left, _), kernel, strides, result, groups = geometry
@@ -60,17 +60,20 @@ class Windows:
             plane, row, item = source.strides
             steps = shape[3] * plane, row, item, plane, strides[0] * row, strides[1] * item
             self._windows = np.lib.stride_tricks.as_strided(source, shape, steps)
-        self.gathered = workspace.columns.view(0, F32, shape)
+        self._gathered = workspace.columns.view(0, F32, shape)
+        self.inputs, self.matrix = shape[3], self._gathered.reshape(groups, -1, result[0] * result[1])
 
-    def gather(self) -> None:
+    def gather(self) -> np.ndarray:
+        """Fills `matrix`, and returns it."""
         if self._direct:
-            self.gathered[...] = self._windows
+            self._gathered[...] = self._windows
             if self._zero:
-                self.gathered -= self._zero
-            return
+                self._gathered -= self._zero
+            return self.matrix
         if self._is_padded:
             self._padded.fill(self._fill + self._zero)
         self._inside[...] = self._source
         if self._zero:
             self._padded -= self._zero
-        self.gathered[...] = self._windows
+        self._gathered[...] = self._windows
+        return self.matrix

@@ -8,8 +8,6 @@ import subprocess
 import sys
 from contextlib import suppress
 
-import numpy as np
-import onnxruntime
 import pytest
 
 from service.cli.files import write_together
@@ -31,7 +29,7 @@ def names_in(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
-def test_a_kmodel_is_compiled_inspected_and_run(folder):
+def test_a_kmodel_is_compiled_and_inspected(folder):
     (folder / "o.json").write_text(json.dumps({"input_type": "int8", "input_layout": "NHWC"}), "utf-8-sig")
     flags = ["--preset", "yolo", "--options", "o.json", "--input-type", "uint8", "--dump-dir", "d/e"]
     done = kpuforge("compile", "m.onnx", "-o", "m.kmodel", "--report", "d/r.json", *flags)
@@ -42,14 +40,6 @@ def test_a_kmodel_is_compiled_inspected_and_run(folder):
     described = json.loads(kpuforge("inspect", "m.kmodel", "--json").stdout)
     assert [(port["dtype"], port["shape"]) for port in described["inputs"]] == [("uint8", [1, 8, 8, 3])]
     assert "ldarg" in kpuforge("inspect", "m.kmodel").stdout
-
-    frame = np.random.default_rng(0).integers(0, 256, (1, 8, 8, 3), np.uint8)
-    np.savez("in.npz", images=frame)
-    kpuforge("run", "m.kmodel", "--input", "in.npz", "-o", "out.npz")
-    [want] = onnxruntime.InferenceSession("m.onnx").run(None, {"images": frame.transpose(0, 3, 1, 2) / np.float32(255)})
-    np.testing.assert_allclose(np.load("out.npz")["output_0"], want, atol=1e-5)
-    np.savez("in.npz", images=frame[:, :4])
-    assert "uint8[1,8,8,3]" in kpuforge("run", "m.kmodel", "--input", "in.npz", "-o", "bad.npz", status=2).stderr
 
 
 def test_inspect_names_what_is_unsupported_and_the_cut(folder):

@@ -29,7 +29,7 @@ def gather(axis: int, x: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 def gather_elements(x: np.ndarray, axis: np.ndarray, positions: np.ndarray) -> np.ndarray:
     along = axis_of(x, axis)
-    coordinates = list(np.indices(positions.shape, sparse=True))
+    coordinates: list[np.ndarray] = list(np.indices(positions.shape, sparse=True))
     coordinates[along] = _inside(positions, x.shape[along])
     return x[tuple(coordinates)]
 
@@ -69,11 +69,13 @@ def one_hot(
         positions = np.where(positions < 0, positions + count, positions)
     _inside(np.maximum(positions, 0), count)
     off, on = raw(values, values.dtype, 2)
-    return np.moveaxis(np.where(positions[..., None] == np.arange(count), on, off), -1, along)
+    is_on: np.ndarray = positions[..., None] == np.arange(count)
+    return np.moveaxis(np.where(is_on, on, off), -1, along)
 
 
 def reverse_sequence(x: np.ndarray, lengths: np.ndarray, batch_axis: np.ndarray, time_axis: np.ndarray) -> np.ndarray:
-    time, coordinates = axis_of(x, time_axis), np.indices(x.shape, sparse=True)
+    time = axis_of(x, time_axis)
+    coordinates: list[np.ndarray] = list(np.indices(x.shape, sparse=True))
     length, step = _inside(lengths, x.shape[time] + 1)[coordinates[axis_of(x, batch_axis)]], coordinates[time]
     return np.take_along_axis(x, np.where(step < length, length - 1 - step, step), time)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from compiler.executor.errors import NotExecutable
 from compiler.executor.stackvm import transcendental
 from compiler.executor.stackvm.arithmetic import sum_in_order
 from compiler.executor.stackvm.operands import axis_of, integer, positive, raw
@@ -78,6 +79,8 @@ def batch_normalization(
 def lrn(x: np.ndarray, alpha: np.ndarray, beta: np.ndarray, bias: np.ndarray, size: np.ndarray) -> np.ndarray:
     """Local response normalisation. An even window loses its last channel."""
     _floats_only(x)
+    if len(x) > 1:
+        raise NotExecutable("The kmodel uses `lrn` on a batch, which the runtime gets wrong after the first image.")
     reach, squares = (integer(size) - 1) // 2, x * x
     sums = [sum_in_order(squares[:, max(c - reach, 0) : c + reach + 1], [1]) for c in range(x.shape[1])]
     base = np.concatenate(sums, axis=1) * alpha.item(0) / integer(size) + bias.item(0)

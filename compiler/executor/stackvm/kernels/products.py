@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from compiler.executor.errors import NotExecutable
-from compiler.executor.stackvm.arithmetic import larger, matrix_product, smaller
+from compiler.executor.stackvm.arithmetic import SMALL_PRODUCT, larger, matrix_product, smaller
 from compiler.executor.stackvm.kernels.layout import padded
 from compiler.executor.stackvm.kernels.windows import windows_of
 from compiler.executor.stackvm.operands import fitting, integer, integers, pairs, raw, same_type
@@ -100,6 +100,7 @@ def conv2d_transpose(
     whole = [spans[axis] + (window[axis] - 1) * gaps[axis] for axis in (0, 1)]
     y = np.zeros(fitting((len(x), len(weights), *whole)), x.dtype)
     pixels = x.reshape(len(x), group_count, depth, math.prod(size))
+    in_order = in_order or pixels.size * group_size * math.prod(window) <= SMALL_PRODUCT
     # The runtime's order for one output: by input channel, then by input pixel, which is from the filter's end.
     for channels in [slice(c, c + 1) for c in range(depth)] if in_order else [slice(None)]:
         for row, column in reversed(list(np.ndindex(*window))):
