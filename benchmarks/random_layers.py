@@ -20,6 +20,7 @@ import numpy as np
 
 from benchmarks.layer_generator import KINDS, Case, random_case
 from compiler import kmodel, stackvm
+from compiler.compare import Agreement
 from compiler.cost import Merger, merger
 from compiler.cost.provider import Candidate
 from compiler.fake.arrange import arrange
@@ -34,7 +35,6 @@ from compiler.k230.views import Buffer
 from compiler.ops import evaluate
 from compiler.options import parse_options
 from compiler.quant.accuracy import integer_outputs
-from compiler.quant.agreement import compare_outputs
 from compiler.quant.lowering import Lowered
 from compiler.quant.quantiser import Quantiser, calibrate
 from compiler.quant.scheme import Scheme
@@ -112,8 +112,8 @@ def _fault(built: Built, outputs: Sequence[np.ndarray]) -> str:
             )
         # Integers are compared about their mean, as a zero point would flatter the error.
         centre = 0 if want.dtype == F32 else want.mean(dtype=F32)
-        error = compare_outputs([([got - centre], [want - centre])], 1)[0].error
-        if error > FLOAT_ERROR and np.abs(got.astype(F32) - want).max() > 4 * step:
+        (agreement := Agreement()).add_unmasked(got - centre, want - centre)
+        if (error := agreement.error) > FLOAT_ERROR and np.abs(got.astype(F32) - want).max() > 4 * step:
             return f"{name} is {error:.3f} from the float model"
     return ""
 

@@ -5,33 +5,36 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from compiler.calibration.holdout import Sample, Split
 from compiler.cost import merger
 from compiler.ir.graph import Graph, Variant
 from compiler.k230 import isa
 from compiler.k230.module import KpuModule
 from compiler.kmodel import kpu_module
 from compiler.options import CompileOptions
-from compiler.quant.assessment import assess, error_csv, on_other_samples
+from compiler.quant.assessment import assess, error_csv
 from compiler.quant.placing import place_variants
 from compiler.quant.quantiser import Quantiser, calibrate
 from compiler.quant.scheme import Scheme
 from compiler.quant.scheme_file import read_scheme
-from compiler.quant.statistics import Sample
-from compiler.reporting import Outcome, probe_of
+from compiler.reporting import Outcome
 from compiler.reporting.kpu import KpuBuild, kpu_outcome
 from compiler.trace import Trace
+from compiler.verdict import noise
 
 
 def compile_for_kpu(
     variants: Sequence[Variant],
     source: Graph,
-    samples: Sequence[Sample],
+    split: Split,
+    measured_on: str,
     scheme_file: Path | str | bytes | None,
     options: CompileOptions,
     cost_server: str | None,
     trace: Trace,
 ) -> Outcome:
     """`source` is the graph before any rewrite: a scheme speaks in its names."""
+    samples = split.every
     with trace.stage("fake-quant"):
         given, strict = Scheme(), options.quant_scheme_strict_mode and scheme_file is not None
         if scheme_file is not None:
@@ -41,14 +44,18 @@ def compile_for_kpu(
         placement = place_variants(variants, given, bool(len(samples)), strict, trace.details)
         trace.warnings += placement.warnings
         trace.graph(placement.variants[-1].graph)
+
+    def fitted_to(some: Sequence[Sample]) -> Quantiser:
+        calibration = calibrate(placement.variants, some, placement.scheme, options, trace.advance)
+        return Quantiser(placement.variants, calibration, options)
+
     with trace.stage("calibrate"):
-        calibration = calibrate(placement.variants, samples, placement.scheme, options, trace.advance)
+        first = fitted_to(split.fitting)
     with trace.stage("quantise"):
-        quantiser, probe = Quantiser(placement.variants, calibration, options), probe_of(variants, samples)
-        assessment = assess(quantiser, samples, probe, options)
-        others = on_other_samples(quantiser, assessment.model, samples)
+        probe = samples[0] if len(samples) else noise(variants[-1].graph)
+        assessment = assess(source, first, lambda: fitted_to(samples), split, probe, options)
         trace.graph(assessment.model.buckets[-1].graph)
-        exported = quantiser.export(assessment.model) if options.export_quant_scheme else None
+        exported = assessment.quantiser.export(assessment.model) if options.export_quant_scheme else None
         if exported:
             trace.file("QuantScheme.json", exported)
         if options.dump_quant_error:
@@ -63,6 +70,6 @@ def compile_for_kpu(
         trace.graph(outlined[-1].graph)
         if options.dump_asm and functions:
             trace.dump("asm", "\n".join(f"function {n}:\n{isa.listing(f.text)}" for n, f in enumerate(functions)))
-    build = KpuBuild(placement, assessment, outlined, scheme_file is not None, len(samples), probe, others)
+    build = KpuBuild(placement, assessment, outlined, scheme_file is not None, len(samples), measured_on)
     modules = [kpu_module(functions, module.rdata.to_bytes())] if functions else []
     return kpu_outcome(build, modules, exported, options, trace)

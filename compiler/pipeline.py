@@ -11,13 +11,15 @@ from threadpoolctl import threadpool_limits
 
 from compiler import buckets, kmodel, stackvm
 from compiler.calibration import open_samples
+from compiler.calibration.holdout import hold_back
 from compiler.importers import import_model
 from compiler.options import CompileOptions, parse_options
 from compiler.passes.preprocess import preprocess
-from compiler.reporting import Outcome, make_report, verify
+from compiler.reporting import Outcome, make_report
 from compiler.result import CompileResult
 from compiler.rules import optimise
 from compiler.trace import Trace
+from compiler.verdict import Original, Subject, choose_trials, measure, verify
 
 FLOAT_WARNING = (
     "With no calibration data or quant scheme, this float model was compiled to float code for the CPU. That is "
@@ -56,16 +58,18 @@ def _compile(
     cost_server: str | None,
     trace: Trace,
 ) -> CompileResult:
+    model = Path(model) if isinstance(model, str) else model
     with trace.stage("import"):
-        imported = import_model(Path(model) if isinstance(model, str) else model, options)
+        imported = import_model(model, options)
         trace.graph(imported.graph)
     with trace.stage("preprocess"):
         source, warnings = preprocess(imported.graph, options, imported.layout)
         samples = open_samples(() if calibration is None else calibration, source, options, imported.layout)
-        trace.warnings += [*imported.warnings, *warnings, *samples.warnings]
-        trace.graph(source)
+        fitted, changed_ports = stackvm.fit_ports(source)
+        trace.warnings += [*imported.warnings, *warnings, *changed_ports, *samples.warnings]
+        trace.graph(fitted)
     with trace.stage("optimise") as stage:
-        optimised = optimise(source, trace.details)
+        optimised = optimise(fitted, trace.details)
         graph, stage.stop_reason, trace.rules = optimised.graph, optimised.stop_reason, dict(optimised.fired)
         trace.graph(graph)
 
@@ -78,20 +82,32 @@ def _compile(
         variants = buckets.split(graph, options if for_kpu else options.model_copy(update={"target": "cpu"}))
         trace.graph(variants[-1].graph)
 
+    split = hold_back(samples)
+    trials = choose_trials(variants, split, samples.is_noise, for_kpu)
     if for_kpu:
         from compiler.kpu_stages import compile_for_kpu  # a compile for the CPU need not load the back end
 
-        outcome = compile_for_kpu(variants, source, samples, quant_scheme, options, cost_server, trace)
+        outcome = compile_for_kpu(
+            variants, fitted, split, trials.description, quant_scheme, options, cost_server, trace
+        )
     else:
-        outcome = Outcome.on_cpu(variants, samples, options)
+        outcome = Outcome.on_cpu(variants, options)
 
     with trace.stage("stackvm"):
         module = stackvm.generate(outcome.variants)
         data = kmodel.write_kmodel([module, *outcome.modules])
         if options.dump_asm:
             trace.dump("asm", stackvm.listing(module))
+    with trace.stage("measure"):
+        subject = Subject(data, source, for_kpu or fitted.is_quantised, outcome.twin_outputs, outcome.weakest)
+        findings = measure(subject, Original(model, imported, options), trials)
     if options.verify:
         with trace.stage("verify"):
-            outcome = verify(data, outcome)
-    report = make_report(graph, data, outcome, options, trace)
-    return CompileResult(data, report.model_dump(mode="json"), trace.dumps, outcome.quant_scheme, outcome.sample)
+            findings = verify(subject, findings)
+    report = make_report(graph, data, outcome, findings, options, trace).model_dump(mode="json")
+    if not (runs := findings.board_runs):
+        return CompileResult(data, report, trace.dumps, outcome.quant_scheme)
+    sample = runs[0].inputs, [y.values for y in runs[0].outputs]
+    return CompileResult(
+        data, report, trace.dumps, outcome.quant_scheme, sample, runs, outcome.latency_at(runs[0].sizes)
+    )

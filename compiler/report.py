@@ -55,11 +55,33 @@ class Bucket(BaseModel):
     estimate: Estimate
 
 
-class OutputAccuracy(BaseModel):
-    name: str
+class Verdict(BaseModel):
+    level: Literal["good", "doubtful", "bad", "unmeasured"]
+    reason: str
+
+
+class Measurement(BaseModel):
+    """How `accuracy` was measured."""
+
+    reference: str = Field(description="What ran the source model.")
+    samples: int
+    measured_on: str
+
+
+class PartAccuracy(BaseModel):
+    name: str = Field(description="Where it lies in the output, or `order` for a sorted list's scores as they stand.")
     cosine: float
     error: float
+
+
+class OutputAccuracy(BaseModel):
+    """Of the kmodel's bytes against the source model, in the output's worst part."""
+
+    name: str
+    cosine: float
+    error: float = Field(description="Relative error; for labels and indices, the share that differ.")
     simulator_cosine: float | None = Field(None, description="With the option `verify`.")
+    parts: list[PartAccuracy] = Field([], description="If it has several, such as boxes and scores.")
 
 
 class WeakLayer(BaseModel):
@@ -96,6 +118,7 @@ class Report(BaseModel):
     compiler_version: str
     target: str
     kmodel_bytes: int
+    verdict: Verdict | None = Field(None, description="Absent from reports that the first release stored.")
     warnings: list[str]
     inputs: list[Port]
     outputs: list[Port]
@@ -103,6 +126,7 @@ class Report(BaseModel):
     estimate: Estimate
     buckets: list[Bucket] = []
     accuracy: list[OutputAccuracy] = []
+    measurement: Measurement | None = None
     quantisation: Quantisation | None = None
     stages: list[Stage]
     rules: dict[str, int] = Field(description="How often each rewrite fired.")

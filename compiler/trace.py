@@ -16,10 +16,11 @@ SHARES = {
     "optimise": 5,
     "buckets": 2,
     "fake-quant": 3,
-    "calibrate": 30,
-    "quantise": 30,
-    "kpu": 16,
-    "stackvm": 3,
+    "calibrate": 20,
+    "quantise": 25,
+    "kpu": 14,
+    "stackvm": 2,
+    "measure": 18,
     "verify": 2,
 }
 """The stages in order, with about how many hundredths of a compile each takes."""

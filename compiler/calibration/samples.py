@@ -55,6 +55,7 @@ class Samples(Sequence[list[np.ndarray]]):
         self._length = min(self._starts[-1], limit or self._starts[-1])
         self.close = weakref.finalize(self, resources.close)
         self.warnings: list[str] = []
+        self.is_noise = False
 
     def __len__(self) -> int:
         return self._length
@@ -90,7 +91,9 @@ def open_samples(sources: Sequence[Source] | Source, graph: Graph, options: Comp
         )
     if len(samples):
         spread = np.unique(np.linspace(0, len(samples) - 1, SURVEYED).astype(int))
-        samples.warnings = reader.warnings() + survey((samples[i] for i in spread), graph, options, layout)
+        notes = reader.warnings()
+        warnings, samples.is_noise = survey((samples[i] for i in spread), graph, options, layout)
+        samples.warnings = notes + warnings
     elif sources:
         found = f"only {quoted(reader.skipped)}" if reader.skipped else "nothing"
         raise CompileError(f"The calibration data holds no samples; {found} was found. {_FORMS}.")

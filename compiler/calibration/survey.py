@@ -20,7 +20,10 @@ ALIKE = 1e-3
 """Samples are alike if they differ by less than this share of their values' spread."""
 
 
-def survey(samples: Iterable[list[np.ndarray]], graph: Graph, options: CompileOptions, layout: str) -> list[str]:
+def survey(
+    samples: Iterable[list[np.ndarray]], graph: Graph, options: CompileOptions, layout: str
+) -> tuple[list[str], bool]:
+    """Warnings, and whether the samples look like noise."""
     main = max(range(len(graph.inputs)), key=lambda index: graph.inputs[index].type.size)
     lows, highs = np.full(len(graph.inputs), np.inf), np.full(len(graph.inputs), -np.inf)
     previous: list[np.ndarray] = []
@@ -42,12 +45,12 @@ def survey(samples: Iterable[list[np.ndarray]], graph: Graph, options: CompileOp
         warnings.append(f"The calibration data is all alike: every sample is the same. {advice}")
     elif lows[main] == highs[main] and graph.inputs[main].dtype.kind == "f":
         warnings.append(f'The calibration data for "{graph.inputs[main].name}" is all alike: {lows[main]:g}. {advice}')
-    if noisy > count * 0.75:
+    if is_noise := noisy > count * 0.75:
         warnings.append(f'The calibration data for "{graph.inputs[main].name}" looks like random noise. {advice}')
     for x, low, high in zip(graph.inputs, lows, highs, strict=True):
         with suppress(CompileError):  # settings that fit no input have had their own message
             warnings += _range_warnings(x, low, high, graph.inputs, options, layout)
-    return warnings
+    return warnings, is_noise
 
 
 def _are_alike(a: np.ndarray, b: np.ndarray) -> bool:

@@ -107,6 +107,10 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
                 for new in post_order(filter(None, built), sound):
                     soundness.check(new)
                     sound.add(new)
+            except soundness.SpoiltWeight as error:
+                names = quoted(_spoilt_constants(source, node, values))
+                reason = f"there is {error} in its weights ({names}). Training diverged, or a conversion overflowed: "
+                result.failures.append(Failure(node, reason + "export a sound checkpoint", unsupported=False))
             except InvalidNode as error:
                 reason = "; ".join(dict.fromkeys([str(error), *node.inner_refusals]))
                 result.failures.append(Failure(node, reason, isinstance(error, Unsupported)))
@@ -122,6 +126,20 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
             result.failures.append(Failure(node, "; ".join(node.inner_refusals), unsupported=True))
         result.unbuilt.append(node)
     return result
+
+
+def _spoilt_constants(source: SourceModel, node: SourceNode, values: Mapping[str, Node]) -> list[str]:
+    """The file's own constants behind a node's weights: those that are not finite, or else all of them."""
+    makers = {name: maker for maker in source.nodes for name in maker.outputs}
+    pending, stored = [name for name in node.inputs if name in values and values[name].is_const], {}
+    seen = set(pending)
+    for name in pending:
+        operands = [x for x in makers[name].inputs if x in values and values[x].is_const] if name in makers else []
+        pending += [x for x in operands if x not in seen]
+        seen.update(operands)
+        if not operands:
+            stored[name] = soundness.is_finite(values[name])
+    return [name for name, is_finite in stored.items() if not is_finite] or list(stored) or list(node.outputs[:1])
 
 
 def _needed_nodes(source: SourceModel, outputs: Sequence[str], values: dict[str, Node]) -> list[SourceNode]:

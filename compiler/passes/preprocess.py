@@ -39,27 +39,42 @@ def preprocess(graph: Graph, options: CompileOptions, layout: str) -> tuple[Grap
         return graph, _unused(options)
 
     warnings: list[str] = []
-    plan = {x: options.preprocess_inputs[x.name] for x in graph.inputs if x.name in options.preprocess_inputs}
-    if given(options):
-        plan |= dict.fromkeys(_described_inputs(graph, options, layout, warnings), options)
-    inputs, new = [], {}
-    for x in graph.inputs:
-        fed = new[x] = x
-        if x in plan and given(plan[x]):
-            try:
-                fed, new[x] = _feed(x, own_grid(graph, x), plan[x], layout, warnings)
-            except CompileError as error:
-                fix = _fix_for(x.name, error.fix, options)
-                raise CompileError(f'Preprocessing input "{x.name}": {error}.', fix) from None
-        inputs.append(fed)
-    for node in graph.nodes[len(inputs) :]:
+    before = _preprocessing(graph, options, layout, warnings)
+    new = dict(zip(graph.inputs, before.outputs, strict=True))
+    for node in graph.nodes[len(graph.inputs) :]:
         operands = [new[x] for x in node.inputs]
         if node.op == "dequantize" and node.inputs[0].op == "input" and _undoes(node, operands[0]):
             new[node] = make("fake_quant", *operands[0].inputs, **operands[0].attrs).named(node.name, node.source)
         else:
             new[node] = rebuild(node, operands)
     outputs = _arrange_outputs([new[y] for y in graph.outputs], options.output_layout, layout, warnings)
-    return Graph(tuple(inputs), outputs, graph.output_names), warnings
+    return Graph(before.inputs, outputs, graph.output_names), warnings
+
+
+def surroundings(graph: Graph, options: CompileOptions, layout: str) -> tuple[Graph, Graph]:
+    """What `preprocess` puts before the model and after it, each as a graph of its own."""
+    results = tuple(
+        make("input", name=name, type=y.type) for name, y in zip(graph.output_names, graph.outputs, strict=True)
+    )
+    arranged = _arrange_outputs(list(results), options.output_layout if options.preprocess else "", layout, [])
+    before = _preprocessing(graph, options if options.preprocess else CompileOptions(), layout, [])
+    return before, Graph(results, arranged, graph.output_names)
+
+
+def _preprocessing(graph: Graph, options: CompileOptions, layout: str, warnings: list[str]) -> Graph:
+    """From what the caller feeds to the model's own inputs."""
+    plan = {x: options.preprocess_inputs[x.name] for x in graph.inputs if x.name in options.preprocess_inputs}
+    if given(options):
+        plan |= dict.fromkeys(_described_inputs(graph, options, layout, warnings), options)
+    fed, made = list(graph.inputs), list(graph.inputs)
+    for position, x in enumerate(graph.inputs):
+        if x in plan and given(plan[x]):
+            try:
+                fed[position], made[position] = _feed(x, own_grid(graph, x), plan[x], layout, warnings)
+            except CompileError as error:
+                fix = _fix_for(x.name, error.fix, options)
+                raise CompileError(f'Preprocessing input "{x.name}": {error}.', fix) from None
+    return Graph(tuple(fed), tuple(made), tuple(x.name for x in graph.inputs))
 
 
 def given(settings: Preprocessing) -> list[str]:

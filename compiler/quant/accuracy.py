@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from compiler.compare import Agreement
 from compiler.ir.dims import Sizes
 from compiler.ir.graph import Graph, Node, post_order
 from compiler.ir.types import F32, I8
 from compiler.ops import OPS, evaluate, run
 from compiler.ops.evaluator import apply, sizes_of
-from compiler.quant.agreement import Agreement
 from compiler.quant.formats import is_move
 from compiler.quant.lowering import Lowered
 from compiler.quant.statistics import Sample
@@ -61,10 +61,10 @@ def compare_layers(fake: Graph, lowered: Lowered, sample: Sample) -> Comparison:
         stored = _value(target, held, sizes)
         real = format.decode(stored) if format else stored
         if not node.is_const and node.op != "input" and not is_move(node):
-            accumulated.setdefault(node.name, Agreement()).add(real, value)
+            accumulated.setdefault(node.name, Agreement()).add_unmasked(real, value)
         if format and node.op != "to_kpu" and not is_move(node) and node.op != "kpu_operand":
             operands = {lowered.nodes[x]: lowered.formats[x].encode(exact[x]) for x in node.inputs if not x.is_const}
-            own.setdefault(node.name, Agreement()).add(format.decode(_value(target, operands, sizes)), value)
+            own.setdefault(node.name, Agreement()).add_unmasked(format.decode(_value(target, operands, sizes)), value)
         if node in outputs:
             got[node], want[node] = real, value
         held[target] = stored

@@ -1,74 +1,87 @@
-"""The integer model that the options ask for, and how accurate it is."""
+"""The integer model that the options ask for.
+
+The ranges come from the samples that are not held back. If the held ones show that the ranges lack something, or the
+set is too small to spare any, the model is fitted again to all. The first fit then stays as its twin, which still has
+samples that it never saw, and so can say how the model will do on new inputs.
+"""
 
 from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
-import numpy as np
-
-from compiler.fake.singular import SINGULAR
-from compiler.ops import evaluate
+from compiler.calibration.holdout import Split
+from compiler.compare import Arrays, Yardstick
+from compiler.ir.graph import Graph
 from compiler.options import CompileOptions
-from compiler.quant.accuracy import Comparison, compare_layers, integer_outputs
-from compiler.quant.agreement import Agreement, compare_outputs
-from compiler.quant.mixed import Raised, raise_precision
+from compiler.quant.accuracy import Comparison, compare_layers
+from compiler.quant.mixed import Bench, Raised, raise_precision
 from compiler.quant.quantiser import IntegerModel, Quantiser
 from compiler.quant.statistics import Sample, variant_for
 
 MIX_QUANT_COSINE = 0.999
 RESCUE_BELOW, RESCUE_COSINE = 0.99, 0.998
 """With no target given, a model that 8 bits leave below the first cosine is raised towards the second."""
-TARGET_SAMPLES = 8
+SEARCH_SAMPLES = 8
+"""The search for 16-bit layers runs on the held samples, and on others up to this many in all."""
+FEW_SAMPLES = 8
+"""A smaller set has none to spare."""
+SURPRISE_FACTOR, SURPRISE_ERROR = 2, 0.02
+"""Held samples that err this many times as much as the first sample, and this much more, lie outside the ranges."""
 
 
 @dataclass(frozen=True)
 class Assessment:
+    quantiser: Quantiser
     model: IntegerModel
     plain: IntegerModel
     """Before anything was raised."""
     comparison: Comparison
-    """Of the first sample."""
-    outputs: list[Agreement]
+    """Layer by layer, on the first sample."""
     target: float | None = None
     raised: Raised | None = None
+    twin_outputs: list[Arrays] | None = None
+    """On the held samples, if `model` was fitted to those too."""
 
 
-def assess(quantiser: Quantiser, samples: Sequence[Sample], probe: Sample, options: CompileOptions) -> Assessment:
-    """`probe` is the first sample, or a made-up one if there are none."""
-    bucket, plain = variant_for(quantiser.variants, probe), quantiser.build()
+def assess(
+    source: Graph,
+    first: Quantiser,
+    refit: Callable[[], Quantiser],
+    split: Split,
+    probe: Sample,
+    options: CompileOptions,
+) -> Assessment:
+    """`first` knows `split.fitting`, and `refit` makes one that knows all. `probe` is the first sample, or noise."""
+    variants, bucket = first.variants, variant_for(first.variants, probe)
+    by_layer = cache(lambda model: compare_layers(variants[bucket].graph, model.buckets[bucket], probe))
+    quantiser, plain = first, first.build()
+    if not len(split.every):
+        return Assessment(quantiser, plain, plain, by_layer(plain))
 
-    def measured(model: IntegerModel) -> tuple[Comparison, list[Agreement]]:
-        comparison = compare_layers(quantiser.variants[bucket].graph, model.buckets[bucket], probe)
-        return comparison, compare_outputs([(comparison.got, comparison.want)], len(comparison.got))
+    bench = Bench(source, variants, split.held or split.fitting)
+    if split.held and (len(split.every) < FEW_SAMPLES or _is_surprised(source, bench, plain, by_layer(plain), probe)):
+        quantiser = refit()
+        plain = quantiser.build()
 
-    target = options.target_cosine or (MIX_QUANT_COSINE if options.use_mix_quant else None)
-    if not target or not len(samples):
-        comparison, outputs = measured(plain)
-        if not len(samples) or min(output.cosine for output in outputs) >= RESCUE_BELOW:
-            return Assessment(plain, plain, comparison, outputs)
-    raised = raise_precision(quantiser, plain, [samples[index] for index in _spread(samples)], target or RESCUE_COSINE)
-    return Assessment(raised.model, plain, *measured(raised.model), target or RESCUE_COSINE, raised)
+    target, raised = options.target_cosine or (MIX_QUANT_COSINE if options.use_mix_quant else None), None
+    if target or bench.cosine(plain) < RESCUE_BELOW:
+        others = split.fitting.spread(SEARCH_SAMPLES - len(split.held) if split.held else 0)
+        benches = [bench, Bench(source, variants, others)] if others else [bench]
+        target = target or RESCUE_COSINE
+        raised = raise_precision(quantiser, plain, benches, probe, target)
+    model = raised.model if raised else plain
+    twin_outputs = None if quantiser is first else bench.outputs(first.build(raised.names if raised else ()))
+    return Assessment(quantiser, model, plain, by_layer(model), target, raised, twin_outputs)
 
 
-def _spread(samples: Sequence[Sample]) -> list[int]:
-    return np.linspace(0, len(samples) - 1, min(len(samples), TARGET_SAMPLES)).astype(int).tolist()
-
-
-def on_other_samples(
-    quantiser: Quantiser, model: IntegerModel, samples: Sequence[Sample]
-) -> dict[int, list[Agreement]]:
-    """The outputs' agreement by sample, if some op can be right on one input and far off on the next."""
-    if not any(node.type.size > 1 for node in quantiser.nodes(*SINGULAR, "where")):
-        return {}
-    found = {}
-    for index in _spread(samples)[1:]:
-        bucket = variant_for(quantiser.variants, sample := samples[index])
-        got, want = integer_outputs(model.buckets[bucket], sample), evaluate(quantiser.variants[bucket].graph, sample)
-        found[index] = compare_outputs([(got, want)], len(want))
-    return found
+def _is_surprised(source: Graph, held: Bench, model: IntegerModel, seen: Comparison, probe: Sample) -> bool:
+    usual = Yardstick(source, [probe], [seen.want]).score({0: seen.got})
+    pairs = zip(held.scores(model), usual, strict=True)
+    return any(new.error > SURPRISE_FACTOR * old.error + SURPRISE_ERROR for new, old in pairs)
 
 
 def error_csv(comparison: Comparison) -> str:

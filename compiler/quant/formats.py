@@ -13,13 +13,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from compiler.compare import INFINITE
 from compiler.fake.fused_ops import FILTERS
 from compiler.fake.pointwise import Grid
 from compiler.ir.graph import Graph, Node
 from compiler.ir.types import F16, F32, I8, I16, U8
 from compiler.k230.arithmetic import SATURATION, half, narrow
 from compiler.k230.regions import on_kpu
-from compiler.quant.agreement import INFINITE
 from compiler.quant.scheme import Scheme, TensorRange
 
 HALF_PEAK = 16.0

@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from compiler.compare import Agreement, Arrays, OutputScore, Yardstick
 from compiler.fake.fused_ops import FILTERS
-from compiler.ir.graph import Node
+from compiler.ir.graph import Graph, Node, Variant
 from compiler.k230 import hardware as hw
 from compiler.ops import evaluate
 from compiler.quant.accuracy import compare_layers, integer_outputs
-from compiler.quant.agreement import Agreement, compare_outputs
 from compiler.quant.quantiser import IntegerModel, Quantiser
 from compiler.quant.statistics import Sample, variant_for
 
 MARGIN = 0.6
-"""Unseen inputs do worse than those that the ranges were fitted to, so it aims at this share of the allowed error."""
+"""A few samples flatter the model that was chosen on them, so it aims at this share of the allowed error."""
+WORTHWHILE = 0.9
+"""A target out of reach still gets all the 16 bits that there are, if they leave under this share of the error."""
 STEPS = 16
 """The search tells this many amounts of raising apart."""
 
@@ -27,26 +29,48 @@ class Raised:
     model: IntegerModel
     names: list[str]
     cosine: float
-    """Of the worst output, over the samples."""
+    """Of the worst part of any output."""
 
 
-def raise_precision(quantiser: Quantiser, plain: IntegerModel, samples: Sequence[Sample], target: float) -> Raised:
-    buckets = [variant_for(quantiser.variants, sample) for sample in samples]
-    wanted = [evaluate(quantiser.variants[b].graph, sample) for b, sample in zip(buckets, samples, strict=True)]
+class Bench:
+    """Some samples with their float outputs, on which integer models are scored."""
+
+    def __init__(self, source: Graph, variants: Sequence[Variant], samples: Sequence[Sample]) -> None:
+        """`source` is the graph before any rewrite, which shows the outputs' parts best."""
+        self._samples = samples = list(samples)
+        self._buckets = [variant_for(variants, sample) for sample in samples]
+        wanted = [evaluate(variants[b].graph, sample) for b, sample in zip(self._buckets, samples, strict=True)]
+        self._yardstick = Yardstick(source, samples, wanted)
+        self._scored: tuple[IntegerModel, list[OutputScore]] | None = None
+
+    def outputs(self, model: IntegerModel) -> list[Arrays]:
+        return [integer_outputs(model.buckets[b], x) for b, x in zip(self._buckets, self._samples, strict=True)]
+
+    def scores(self, model: IntegerModel) -> list[OutputScore]:
+        if not self._scored or self._scored[0] is not model:
+            self._scored = model, self._yardstick.score(dict(enumerate(self.outputs(model))))
+        return self._scored[1]
+
+    def cosine(self, model: IntegerModel) -> float:
+        return min(score.cosine for score in self.scores(model))
+
+
+def raise_precision(
+    quantiser: Quantiser, plain: IntegerModel, benches: Sequence[Bench], probe: Sample, target: float
+) -> Raised:
+    """The fewest tensors that reach the target on every bench, by bisection. `probe` is for ranking the layers."""
 
     def tried(names: list[str]) -> Raised:
         model = quantiser.build(names) if names else plain
-        got = (integer_outputs(model.buckets[b], sample) for b, sample in zip(buckets, samples, strict=True))
-        outputs = compare_outputs(zip(got, wanted, strict=True), len(wanted[0]))
-        return Raised(model, names, min(output.cosine for output in outputs))
+        return Raised(model, names, min(bench.cosine(model) for bench in benches))
 
     aim, start = 1 - (1 - target) * MARGIN, tried([])
-    if start.cosine >= aim or not (ranked := _ranked(quantiser, plain, samples[0])):
+    if start.cosine >= aim or not (ranked := _ranked(quantiser, plain, probe)):
         return start
     counts = sorted({-(-len(ranked) * step // STEPS) for step in range(1, STEPS + 1)})
     attempt = cache(lambda count: tried(ranked[:count]))
-    if attempt(counts[-1]).cosine < aim:
-        return max(start, attempt(counts[-1]), key=lambda raised: raised.cosine)
+    if (most := attempt(counts[-1])).cosine < aim:
+        return most if most.cosine >= target or 1 - most.cosine < (1 - start.cosine) * WORTHWHILE else start
     return attempt(counts[bisect_left(counts, True, hi=len(counts) - 1, key=lambda n: attempt(n).cosine >= aim)])
 
 

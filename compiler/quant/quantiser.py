@@ -47,7 +47,7 @@ def calibrate(
     return Calibration(scheme, seen.patches)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class IntegerModel:
     scheme: Scheme
     """Enough to build the same again."""

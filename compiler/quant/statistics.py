@@ -9,8 +9,9 @@ from itertools import count
 
 import numpy as np
 
+from compiler.compare import INFINITE
 from compiler.fake.pointwise import Hinge
-from compiler.ir.dims import resolve
+from compiler.ir.dims import Sizes, resolve
 from compiler.ir.graph import Graph, Node, Variant
 from compiler.ir.types import F32
 from compiler.k230.regions import on_kpu
@@ -18,7 +19,6 @@ from compiler.k230.views import even_size
 from compiler.ops import run
 from compiler.ops.convolution import windows
 from compiler.ops.evaluator import sizes_of
-from compiler.quant.agreement import INFINITE
 
 Sample = Sequence[np.ndarray]
 BLOCK_COLUMNS = 192
@@ -142,14 +142,17 @@ def runs(variants: Sequence[Variant], samples: Iterable[Sample]) -> Iterator[tup
     for variant in variants:
         if not (names := {node.name for node in on_kpu(variant.graph)}) <= seen:
             seen |= names
-            shapes = (resolve(x.shape, variant.sizes) for x in variant.graph.inputs)
-            yield variant.graph, [_fitted(array, shape) for array, shape in zip(sample, shapes, strict=True)]
+            yield variant.graph, resized(sample, variant.graph, variant.sizes)
 
 
-def _fitted(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    for axis, size in enumerate(shape):
-        array = array.take(range(size), axis, mode="wrap")
-    return array
+def resized(sample: Sample, graph: Graph, sizes: Sizes) -> Sample:
+    """Cut or repeated along each open dimension."""
+    arrays = []
+    for array, x in zip(sample, graph.inputs, strict=True):
+        for axis, size in enumerate(resolve(x.shape, sizes)):
+            array = array.take(range(size), axis, mode="wrap")
+        arrays.append(array)
+    return arrays
 
 
 def kpu_values(variants: Sequence[Variant], samples: Iterable[Sample]) -> Iterator[tuple[Graph, Node, np.ndarray]]:

@@ -1,4 +1,4 @@
-"""The report's parts on a model for the KPU: its layers, estimate, accuracy and weak spots."""
+"""The report's parts on a model for the KPU: its layers, estimate and weak spots."""
 
 from __future__ import annotations
 
@@ -12,12 +12,10 @@ from compiler.k230.function import Usage
 from compiler.k230.module import Outlined
 from compiler.kmodel import Module
 from compiler.options import CompileOptions
-from compiler.quant.agreement import Agreement
 from compiler.quant.assessment import Assessment
 from compiler.quant.lowering import Lowered
 from compiler.quant.placing import Placement, multiply_adds
-from compiler.quant.statistics import Sample
-from compiler.report import Bucket, Estimate, Layer, MixedPrecision, OutputAccuracy, Quantisation, WeakLayer
+from compiler.report import Bucket, Estimate, Layer, MixedPrecision, Quantisation, WeakLayer
 from compiler.reporting.estimate import cpu_estimate
 from compiler.reporting.layers import cpu_layer, layers_of, shape_of
 from compiler.reporting.outcome import Outcome
@@ -25,7 +23,6 @@ from compiler.trace import Trace
 
 MULTIPLIERS = hw.PU_INPUTS * hw.PU_OUTPUTS
 WEAKEST_SHOWN = 5
-POOR_ERROR = 0.15
 NOT_WORTH_IT = "it costs less here than a launch and its transfers would"
 
 
@@ -37,9 +34,7 @@ class KpuBuild:
     """For each bucket."""
     has_scheme: bool
     sample_count: int
-    probe: Sample
-    others: Mapping[int, Sequence[Agreement]]
-    """Of the outputs, on any other samples that were checked."""
+    measured_on: str
 
 
 def kpu_outcome(
@@ -54,29 +49,24 @@ def kpu_outcome(
         )
         for fake, outlined in zip(fakes, build.outlined, strict=True)
     ]
-    names = fakes[0].graph.output_names
-    accuracy = [
-        OutputAccuracy(name=n, cosine=a.cosine, error=a.error) for n, a in zip(names, assessment.outputs, strict=True)
-    ]
     quantisation = Quantisation(
         source="calibration" if build.sample_count else "scheme" if build.has_scheme else "model",
         calibration_samples=build.sample_count,
-        measured_on="the first calibration sample" if build.sample_count else "seeded noise, as there are no samples",
+        measured_on=build.measured_on,
         weakest=_weakest(fakes[-1].graph, assessment),
         mixed_precision=_mixed_precision(assessment),
     )
-    trace.warnings += _warnings(build, accuracy, quantisation, options)
+    trace.warnings += _warnings(quantisation, options)
     return Outcome(
         variants=[Variant(fake.sizes, outlined.graph) for fake, outlined in zip(fakes, build.outlined, strict=True)],
         layers=_layers(build),
         estimate=buckets[-1].estimate,
         modules=modules,
         buckets=buckets if fakes[-1].sizes else [],
-        accuracy=accuracy,
         quantisation=quantisation,
         quant_scheme=scheme,
-        sample=(list(build.probe), assessment.comparison.got),
-        float_outputs=assessment.comparison.want,
+        twin_outputs=assessment.twin_outputs,
+        weakest="".join(f'The most is lost in "{weak.name}". {weak.remedy}' for weak in quantisation.weakest[:1]),
     )
 
 
@@ -167,10 +157,10 @@ def _mixed_precision(assessment: Assessment) -> MixedPrecision | None:
     if not raised or not target:
         return None
     added = _cycles(assessment.model.buckets[-1].graph) - _cycles(assessment.plain.buckets[-1].graph)
-    note = f"With {len(raised.names)} tensors in int16, the worst output has a cosine of {raised.cosine:.5f}."
+    note = ""  # the report adds what was measured
     if raised.cosine < target:
         own = assessment.comparison.own
-        note += f" {target} cannot be reached: one side of each KPU product has 8 bits, and its results have 11."
+        note = f"{target} cannot be reached: one side of each KPU product has 8 bits, and its results have 11."
         note += f' The most is lost in "{max(own, key=lambda name: own[name].error)}".' if own else ""
     extra_ms = round(1e3 * max(added, 0) / hw.CLOCK_HZ, 4)
     return MixedPrecision(
@@ -190,9 +180,7 @@ def _cycles(lowered: Graph) -> float:
     )
 
 
-def _warnings(
-    build: KpuBuild, accuracy: list[OutputAccuracy], quantisation: Quantisation, options: CompileOptions
-) -> list[str]:
+def _warnings(quantisation: Quantisation, options: CompileOptions) -> list[str]:
     warnings, mixed = [], quantisation.mixed_precision
     asked = options.target_cosine or options.use_mix_quant
     if asked and not mixed:
@@ -202,26 +190,6 @@ def _warnings(
             f"8 bits lost too much, so {len(mixed.raised)} tensors use int16, for an estimated {mixed.extra_ms} ms. "
             "A low target_cosine, such as 0.5, prevents that."
         )
-    if mixed and asked and not mixed.reached:
-        warnings.append(mixed.note)
     if options.quant_type == options.w_quant_type == "int16":
         warnings.append("The KPU takes 16 bits on only one side of a product, so the weights use uint8.")
-    poor = max(accuracy, key=lambda output: output.error)
-    others = (
-        (agreement.error, -index, output.name)
-        for index, agreements in build.others.items()
-        for agreement, output in zip(agreements, accuracy, strict=True)
-    )
-    error, index, name = max(others, default=(0, 0, ""))
-    if error > max(POOR_ERROR, 2 * poor.error):
-        warnings.append(
-            f'On calibration sample {1 - index}, output "{name}" has a relative error of {error:.2f}, far more than on '
-            "the first. Look for silence or a fully masked row in it, and put it first to see the error by layer."
-        )
-    if build.sample_count and poor.error > POOR_ERROR and quantisation.weakest:
-        weak = quantisation.weakest[0]
-        warnings.append(
-            f'Output "{poor.name}" has a relative error of {poor.error:.2f} (cosine {poor.cosine:.4f}). '
-            f'The most is lost in "{weak.name}". {weak.remedy}'
-        )
     return warnings

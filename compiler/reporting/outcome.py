@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from importlib.metadata import version
 
-import numpy as np
-
-from compiler.errors import CompileError
-from compiler.ir.dims import resolve
+from compiler.buckets.sizes import narrowed
+from compiler.compare import Arrays
+from compiler.ir.dims import Sizes
 from compiler.ir.graph import Graph, Node, Variant
 from compiler.kmodel import Module
-from compiler.ops import evaluate
 from compiler.options import CompileOptions
-from compiler.quant.agreement import compare_outputs
-from compiler.report import Bucket, Estimate, Layer, OutputAccuracy, Port, Quantisation, Report
+from compiler.report import Bucket, Estimate, Layer, Port, Quantisation, Report
 from compiler.reporting.estimate import cpu_estimate
 from compiler.reporting.layers import cpu_layer, layers_of, shape_of
 from compiler.trace import Trace
-
-Arrays = list[np.ndarray]
+from compiler.verdict import Findings
 
 
 @dataclass(frozen=True)
@@ -31,80 +27,66 @@ class Outcome:
     estimate: Estimate
     modules: Sequence[Module] = ()
     buckets: list[Bucket] = field(default_factory=list)
-    accuracy: list[OutputAccuracy] = field(default_factory=list)
     quantisation: Quantisation | None = None
     quant_scheme: str | None = None
-    sample: tuple[Arrays, Arrays] | None = None
-    float_outputs: Sequence[np.ndarray] = ()
-    """The float model's, for the sample."""
+    twin_outputs: Sequence[Arrays] | None = None
+    weakest: str = ""
+    """These two are for the verdict: see `compiler.verdict.Subject`."""
 
     @staticmethod
-    def on_cpu(
-        variants: Sequence[Variant], samples: Sequence[Sequence[np.ndarray]], options: CompileOptions
-    ) -> Outcome:
+    def on_cpu(variants: Sequence[Variant], options: CompileOptions) -> Outcome:
         graph = variants[-1].graph
         reason = "the target is cpu" if options.target == "cpu" else "the model is not quantised"
-        outcome = Outcome(variants, layers_of(graph, lambda node: cpu_layer(node, reason)), cpu_estimate(graph))
-        if not (len(samples) or options.verify or options.dump_ir):
-            return outcome
-        probe = probe_of(variants, samples)
-        try:
-            want = evaluate(graph, probe)
-        except IndexError:  # a made-up input that the model uses as indices
-            return outcome
-        exact = [OutputAccuracy(name=name, cosine=1, error=0) for name in graph.output_names]
-        return replace(outcome, accuracy=exact, sample=(probe, want), float_outputs=want)
+        return Outcome(variants, layers_of(graph, lambda node: cpu_layer(node, reason)), cpu_estimate(graph))
+
+    def latency_at(self, sizes: Sizes) -> float:
+        """In milliseconds, with the open dimensions at `sizes`."""
+        for bucket in self.buckets:
+            if all(sizes[name] <= size for name, size in bucket.sizes.items()):
+                return bucket.estimate.latency_ms
+        return (cpu_estimate(narrowed(self.variants[-1].graph, sizes)) if sizes else self.estimate).latency_ms
 
 
-def probe_of(variants: Sequence[Variant], samples: Sequence[Sequence[np.ndarray]]) -> Arrays:
-    """The first calibration sample; without any, seeded noise, with wide integers at 0 as they may be indices."""
-    if len(samples):
-        return list(samples[0])
-    graph, random = variants[-1].graph, np.random.default_rng(0)
-    sizes = {variable.name: variable.lengths[-1] for variable in graph.variables}
-
-    def noise(x: Node) -> np.ndarray:
-        top = 256 if x.dtype.name in ("uint8", "int8") else 1
-        return (
-            np.asarray(random.random(resolve(x.shape, sizes)) * top)
-            .astype(np.int64 if top > 1 else float)
-            .astype(x.dtype)
-        )
-
-    return [noise(x) for x in graph.inputs]
-
-
-def verify(kmodel: bytes, outcome: Outcome) -> Outcome:
-    """With each output's cosine on the vendor's simulator."""
-    from compiler.simulator import simulate
-
-    if not outcome.sample:
-        raise CompileError('"verify" needs an input that the model can run. Give calibration data.', {"verify": None})
-    (got,) = simulate(kmodel, [outcome.sample[0]])
-    agreements = compare_outputs([(got, outcome.float_outputs)], len(got))
-    pairs = zip(outcome.accuracy, agreements, strict=True)
-    return replace(outcome, accuracy=[row.model_copy(update={"simulator_cosine": a.cosine}) for row, a in pairs])
-
-
-def make_report(graph: Graph, kmodel: bytes, outcome: Outcome, options: CompileOptions, trace: Trace) -> Report:
+def make_report(
+    graph: Graph, kmodel: bytes, outcome: Outcome, findings: Findings, options: CompileOptions, trace: Trace
+) -> Report:
     def port(name: str, node: Node) -> Port:
         return Port(name=name, dtype=node.dtype.name, shape=shape_of(node))
 
     def with_model(estimate: Estimate) -> Estimate:
         return estimate.model_copy(update={"peak_memory_bytes": estimate.peak_memory_bytes + len(kmodel)})
 
+    quantisation = outcome.quantisation and _as_measured(outcome.quantisation, findings)
     return Report(
         compiler_version=version("kpuforge"),
         target=options.target,
         kmodel_bytes=len(kmodel),
-        warnings=trace.warnings,
+        verdict=findings.verdict,
+        warnings=[*trace.warnings, *findings.warnings, *_target_warnings(quantisation, options)],
         inputs=[port(x.name, x) for x in graph.inputs],
         outputs=list(map(port, graph.output_names, graph.outputs)),
         layers=outcome.layers,
         estimate=with_model(outcome.estimate),
         buckets=[bucket.model_copy(update={"estimate": with_model(bucket.estimate)}) for bucket in outcome.buckets],
-        accuracy=outcome.accuracy,
-        quantisation=outcome.quantisation,
+        accuracy=findings.accuracy,
+        measurement=findings.measurement,
+        quantisation=quantisation,
         stages=trace.stages,
         rules=trace.rules,
     )
+
+
+def _as_measured(quantisation: Quantisation, findings: Findings) -> Quantisation:
+    """Whether a target is reached is for the kmodel's bytes to show, and not for the search that aimed at it."""
+    if mixed := quantisation.mixed_precision:
+        cosine = min((output.cosine for output in findings.accuracy), default=0)
+        note = f"With {len(mixed.raised)} tensors in int16, the worst output has a cosine of {cosine:.5f}."
+        if not (reached := cosine >= mixed.target_cosine):
+            note += f" {mixed.note or f'{mixed.target_cosine} is not reached. {findings.verdict.reason}'}"
+        mixed = mixed.model_copy(update={"reached": reached, "note": note})
+    return quantisation.model_copy(update={"mixed_precision": mixed})
+
+
+def _target_warnings(quantisation: Quantisation | None, options: CompileOptions) -> list[str]:
+    mixed = quantisation and quantisation.mixed_precision
+    return [mixed.note] if mixed and not mixed.reached and (options.target_cosine or options.use_mix_quant) else []

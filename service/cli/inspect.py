@@ -10,7 +10,8 @@ from typer import Argument, Option
 from compiler.kmodel import Module, read_kmodel
 from compiler.kmodel.records import MAGIC, VERSION
 from service.cli import files, new_app
-from service.cli.progress import describe_port, printable
+from service.cli.progress import describe_port
+from service.text import printable
 
 app = new_app()
 

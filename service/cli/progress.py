@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from service.text import printable
+
 OnProgress = Callable[[str, float], None]
 
 
@@ -27,11 +29,6 @@ def describe_port(port: Mapping[str, Any]) -> str:
     return f"{printable(port['name'])}: {port['dtype']}[{', '.join(map(str, port['shape']))}]"
 
 
-def printable(text: str) -> str:
-    """A name from a model file must not be able to steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-
-
 def summary(report: Mapping[str, Any], output: Path) -> str:
     layers = report["layers"]
     on_kpu = sum(layer["placement"] == "kpu" for layer in layers)
@@ -41,8 +38,12 @@ def summary(report: Mapping[str, Any], output: Path) -> str:
     rows.append(("latency", f"{report['estimate']['latency_ms']:.2f} ms (estimated, not measured on a board)"))
     for entry in report["accuracy"]:
         simulated = entry["simulator_cosine"]
-        text = f"{printable(entry['name'])}: cosine {entry['cosine']:.5f} to the float model"
+        part = " in its worst part" if entry.get("parts") else ""
+        text = f"{printable(entry['name'])}: error {entry['error']:.4f}{part}, cosine {entry['cosine']:.5f}"
         rows.append(("accuracy", text if simulated is None else f"{text}, {simulated:.5f} on the simulator"))
-    lines = [f"warning: {printable(warning)}" for warning in report["warnings"]]
+    verdict = report.get("verdict") or {}  # an older server gives none
+    if verdict:
+        rows.append(("verdict", f"{verdict['level']}. {printable(verdict['reason'])}"))
+    lines = [f"warning: {printable(warning)}" for warning in report["warnings"] if warning != verdict.get("reason")]
     lines.append(f"Wrote {output} ({report['kmodel_bytes']:,} bytes)")
     return "\n".join(lines + [f"  {label:<9}{text}" for label, text in rows])

@@ -10,9 +10,10 @@ from typer import Exit
 
 from compiler.errors import CompileError
 from compiler.options import CompileOptions
-from service.cli.progress import OnProgress, printable
+from service.cli.progress import OnProgress
 from service.client import Client, ClientError, JobFailed, ServerFault
 from service.schemas import Job, Model
+from service.text import printable
 
 
 class RemoteCompile:

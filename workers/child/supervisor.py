@@ -124,8 +124,9 @@ def _kill(child: psutil.Process) -> None:
 
 
 def _resident_bytes(child: psutil.Process) -> int:
+    """With the runtimes that it starts to check its kmodel."""
     try:
-        return child.memory_info().rss
+        return sum(process.memory_info().rss for process in (child, *child.children(recursive=True)))
     except psutil.Error:
         return 0
 

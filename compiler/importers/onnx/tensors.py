@@ -43,7 +43,7 @@ def read_tensor(tensor: TensorProto, open_neighbour: OpenNeighbour) -> np.ndarra
     shape, code = tuple(tensor.dims), tensor.data_type
     require(min(shape, default=0) >= 0, f"its shape, {list(shape)}, is negative")
     require(math.prod(shape) * 4 <= MAX_TENSOR_BYTES, f"its shape, {list(shape)}, is over the limit for one tensor")
-    raw = _external(tensor, open_neighbour) if tensor.data_location == TensorProto.EXTERNAL else tensor.raw_data
+    raw = external_bytes(tensor, open_neighbour) if tensor.data_location == TensorProto.EXTERNAL else tensor.raw_data
     try:
         if raw and code in NUMPY_TYPES:
             array = np.frombuffer(raw, NUMPY_TYPES[code]).reshape(shape)
@@ -77,7 +77,7 @@ def _decode_rare(tensor: TensorProto, raw: bytes) -> np.ndarray:
     return array.astype(I8 if name.startswith("int") else U8 if name.startswith("uint") else F32)
 
 
-def _external(tensor: TensorProto, open_neighbour: OpenNeighbour) -> bytes:
+def external_bytes(tensor: TensorProto, open_neighbour: OpenNeighbour) -> bytes:
     place = {entry.key: str(entry.value) for entry in tensor.external_data}
     location, offset, length = place.get("location", ""), place.get("offset", "0"), place.get("length", "0")
     require(offset.isdecimal() and length.isdecimal() and len(offset + length) < 40, "its file offset is not a number")

@@ -13,6 +13,7 @@ from compiler.importers.tflite import schema
 from compiler.importers.tflite.flatbuffer import Bytes, Table, damaged
 
 MAX_AXES = 16
+ELSEWHERE = "is kept in another file"
 _GRID_TYPES = ("INT8", "UINT8", "INT16")
 
 T = TypeVar("T")
@@ -151,10 +152,10 @@ def _tensor(table: Table, buffers: Sequence[np.ndarray]) -> Tensor:
     )
     if max(len(shape), len(tensor.signature)) > MAX_AXES:
         raise damaged(f'the tensor "{tensor.name}" has over {MAX_AXES} axes')
-    if table.number(10, "I"):
-        tensor.oddity = "is kept in another file"
     if (quantisation := table.table(4)) and "INT" in tensor.type:
         _read_quantisation(tensor, quantisation)
+    if table.number(10, "I"):
+        tensor.oddity = ELSEWHERE
     return tensor
 
 

@@ -1,13 +1,14 @@
 // Two finished jobs side by side: their figures, the options that differ, and the layers that moved.
 import { getJson, jobPath } from "../api.js";
 import * as format from "../format.js";
-import { kpuLayers, worstCosine } from "../report/verdict.js";
+import { kpuLayers, verdictOf, worstCosine, worstError } from "../report/verdict.js";
 import { html, Loaded, Table, useLoad, useTitle } from "../ui.js";
 
 // Name, value, form, and which of two values is the better.
 const FIGURES = [
+  ["Verdict", (report) => verdictOf(report).level, String, () => null],
   ["Accuracy (cosine)", worstCosine, format.cosine, Math.max],
-  ["Error, worst output", ({ accuracy }) => (accuracy.length ? Math.max(...accuracy.map((x) => x.error)) : null), format.percent, Math.min],
+  ["Error, worst output", worstError, format.percent, Math.min],
   ["Estimated latency", (report) => report.estimate.latency_ms, format.milliseconds, Math.min],
   ["Size", (report) => report.kmodel_bytes, format.bytes, Math.min],
   ["Peak memory", (report) => report.estimate.peak_memory_bytes, format.bytes, Math.min],

@@ -14,19 +14,21 @@ const TIME_SERIES = ["kpu", "cpu"].map((place) => ({
   value: (layer) => (layer.placement === place ? layerMs(layer) : null),
 }));
 
-function Accuracy({ report: { accuracy, quantisation } }) {
+function Accuracy({ report: { accuracy, measurement, quantisation } }) {
   const simulated = accuracy.some((output) => output.simulator_cosine != null);
   const mixed = quantisation?.mixed_precision;
+  const rows = accuracy.flatMap((output) => [output, ...(output.parts ?? []).map((part) => ({ ...part, isPart: true }))]);
+  const { reference, measured_on } = measurement ?? { reference: "the float model", ...quantisation };
   const outputs = {
-    Output: (output) => html`<code>${output.name}</code>`,
+    Output: (output) => (output.isPart ? html`<span class="quiet">– ${output.name}</span>` : html`<code>${output.name}</code>`),
     Cosine: (output) => format.cosine(output.cosine),
     Error: (output) => format.percent(output.error),
     ...(simulated && { Simulator: (output) => format.cosine(output.simulator_cosine) }),
   };
   return html`<section class="card">
     <h2>Accuracy</h2>
-    <${Table} label="Accuracy by output" columns=${outputs} items=${accuracy} numeric=${["Cosine", "Error", "Simulator"]} />
-    ${quantisation && html`<p class="quiet">Against the float model, on ${quantisation.measured_on}.</p>`}
+    <${Table} label="Accuracy by output" columns=${outputs} items=${rows} numeric=${["Cosine", "Error", "Simulator"]} />
+    ${measured_on && html`<p class="quiet">Against ${reference}, on ${measured_on}.</p>`}
     ${mixed && html`<p>${mixed.note}</p>`}
   </section>`;
 }

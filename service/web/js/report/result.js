@@ -7,7 +7,7 @@ import { Action, html, Notice, Table, useSome, useState } from "../ui.js";
 import { GraphView } from "./graph.js";
 import { Layers } from "./layers.js";
 import { Overview } from "./overview.js";
-import { grade, Verdict } from "./verdict.js";
+import { Verdict, verdictOf } from "./verdict.js";
 
 function Warnings({ warnings }) {
   const [shown, more] = useSome(warnings, 4);
@@ -47,9 +47,11 @@ export function Result({ job, report, tab }) {
     details: ["Details", html`<${Compilation} job=${job} report=${report} />`],
   };
   const { quantisation } = report;
-  const improvable = ["warn", "bad"].includes(grade(report).tone) && quantisation?.source === "calibration" && !quantisation.mixed_precision;
+  const { level, reason } = verdictOf(report);
+  const warnings = report.warnings.filter((warning) => warning !== reason);
+  const improvable = ["doubtful", "bad"].includes(level) && quantisation?.source === "calibration" && !quantisation.mixed_precision;
   return html`<${Verdict} report=${report} />
-    ${report.warnings.length > 0 && html`<${Warnings} warnings=${report.warnings} />`}
+    ${warnings.length > 0 && html`<${Warnings} warnings=${warnings} />`}
     ${improvable &&
     html`<${Notice}>
       Raising the most sensitive layers to 16 bits wins accuracy back, and costs some speed.

@@ -1,0 +1,91 @@
+"""Makes a model file safe to hand to its own runtime, which would open any path that the file names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from google.protobuf.message import Message
+
+from compiler.errors import CompileError
+from compiler.importers.files import MAX_MODEL_BYTES, ModelFile
+from compiler.ir.graph import Graph
+
+IR_VERSIONS = 4, 10
+"""From the first, weights need not be listed as inputs. Later ones than the second add nothing that we import, and an
+older ONNX Runtime would refuse them for the number alone."""
+
+
+@dataclass(frozen=True)
+class Handover:
+    model: bytes
+    inputs: Sequence[str | int]
+    """As the runtime knows them, in the graph's order."""
+    outputs: Sequence[str | int]
+
+
+def hand_over(file: ModelFile, graph: Graph) -> Handover:
+    """`graph` is what was imported from `file`. Raises CompileError with a clause if the runtime may not have it."""
+    return (_onnx if file.format == "onnx" else _tflite)(file, [x.name for x in graph.inputs], graph.output_names)
+
+
+def _onnx(file: ModelFile, inputs: Sequence[str], outputs: Sequence[str]) -> Handover:
+    """Cut at `outputs`, with all weights inside, and with no stated shapes, since options may override those."""
+    from compiler.importers.onnx.proto import ModelProto, TensorProto, ValueInfoProto
+    from compiler.importers.onnx.scope import captures
+    from compiler.importers.onnx.tensors import external_bytes
+
+    model = ModelProto.FromString(file.data)
+    graph, needed, pending = model.graph, set(), list(outputs)
+    makers = {name: node for node in graph.node for name in node.output}
+    while pending:
+        if (name := pending.pop()) and name not in needed:
+            needed.add(name)
+            pending += [*makers[name].input, *captures(makers[name])] if name in makers else []
+    for items, is_kept in (
+        (graph.node, lambda node: not needed.isdisjoint(node.output)),
+        (graph.initializer, lambda tensor: tensor.name in needed),
+        (graph.input, lambda x: x.name in inputs),
+    ):
+        for index in [index for index, item in enumerate(items) if not is_kept(item)][::-1]:
+            del items[index]
+    for x in graph.input:
+        x.type.tensor_type.ClearField("shape")
+    del graph.output[:], graph.value_info[:], model.metadata_props[:], model.training_info[:]
+    graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys(outputs))
+    model.ir_version = min(max(model.ir_version, IR_VERSIONS[0]), IR_VERSIONS[1])
+
+    size = len(file.data)
+    for tensor in _tensors(model):
+        assert isinstance(tensor, TensorProto)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.raw_data = data = external_bytes(tensor, file.open_neighbour)
+            if (size := size + len(data)) > MAX_MODEL_BYTES:
+                raise CompileError("with its weights inside, the model is over 2 GiB")
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+    return Handover(model.SerializeToString(), inputs, outputs)
+
+
+def _tensors(message: Message) -> Iterator[Message]:
+    """Wherever they stand: in subgraphs, functions and attributes too."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from _tensors(inner)
+
+
+def _tflite(file: ModelFile, inputs: Sequence[str], outputs: Sequence[str]) -> Handover:
+    from compiler.importers.tflite.model import ELSEWHERE, read_subgraphs
+
+    subgraphs = read_subgraphs(file.data)
+    for subgraph in subgraphs:
+        if any(tensor.oddity == ELSEWHERE for tensor in subgraph.tensors):
+            raise CompileError(f"a tensor {ELSEWHERE}")
+        if any(operator.is_custom and operator.name.startswith("Flex") for operator in subgraph.operators):
+            raise CompileError("the model holds TensorFlow's own ops, which can read files")
+    places = {tensor.name: index for index, tensor in enumerate(subgraphs[0].tensors)}
+    return Handover(file.data, [places[name] for name in inputs], [places[name] for name in outputs])
