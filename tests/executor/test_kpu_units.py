@@ -1,5 +1,6 @@
 """Small hand-assembled programs, on values that compiled models seldom hold, against the vendor's simulator."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -108,11 +109,9 @@ def act1(bench, label, sources, table, dtype, combine="add", shift=0):
 
 def random_table(rng, rows, segments, special):
     knees = np.sort(halves(rng, (rows, segments - 1), 0, 2), 1)
-    bounds = (
-        np.sort(halves(rng, (rows, 2), special, 1) * np.float16(4), 1)
-        if rng.random() < 0.4
-        else [[-np.inf, np.inf]] * rows
-    )
+    unbounded = [[-np.inf, np.inf]] * rows
+    with np.errstate(over="ignore"):
+        bounds = np.sort(halves(rng, (rows, 2), special, 1) * 4, 1) if rng.random() < 0.4 else unbounded
     return np.hstack([knees, halves(rng, (rows, 2 * segments), special), bounds]).astype(F16)
 
 
@@ -147,15 +146,11 @@ def test_random_element_wise_steps_match_the_simulator(special):
 
 def test_random_pools_match_the_simulator():
     bench, rng, types = Bench(), np.random.default_rng(2), [U8, I8, I16, F16]
-    for case in range(96):
-        function, source, dtype = (
-            ("min", "max", "average", "sum")[case % 4],
-            types[case // 4 % 4],
-            types[rng.integers(4)],
-        )
-        x, pad = values(rng, source, (1, 3, 9, 32)), int(rng.integers(2))
-        if source == F16 and case % 3 == 0:
-            x = rng.choice(SPECIAL, x.shape)
+    functions, nearly_all_nan = ("min", "max", "average", "sum"), np.array([np.nan] * 16 + [np.inf, -np.inf], F16)
+    sources = [(dtype, None) for dtype in types] + [(F16, few) for few in (SPECIAL, SPECIAL[:2], nearly_all_nan)]
+    for case, (function, (source, few), dtype) in enumerate(itertools.product(functions, sources, types)):
+        x = values(rng, source, (1, 3, 9, 32)) if few is None else rng.choice(few, (1, 3, 9, 32))
+        pad = int(rng.integers(2))
         fill, shape = (np.nan, 0, -65504)[rng.integers(3)], (1, 3, 4 + pad, 32)
         target = bench.result(f"{case}: {function} of {source} to {dtype}, {fill} x {pad}", dtype, shape)
         bench.code += [

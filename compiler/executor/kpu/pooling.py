@@ -48,18 +48,33 @@ def pool(unit: Unit, target_address: int, source_address: int, shape: Shape) -> 
             inside, x = x, np.full(padded_shape, half.from_bits(fill), F32)
             x[:, :, top : top + shape[2], left : left + shape[3]] = inside
         if function in ("max", "min"):
-            extreme = np.fmax if function == "max" else np.fmin
-            x = reduce(extreme, (x[:, :, tap] for tap in row_taps))
-            y = reduce(extreme, (x[..., tap] for tap in column_taps))
+            y = _extremes(x, row_taps, column_taps, function, signed_zeros=target.dtype == F16)
         else:
             total, counts = _sums(x, row_taps, column_taps)
             factor = half.nearest(1 / counts) if function == "average" else half.from_bits(sum_scale)
             y = half.nearest(half.nearest(total) * factor)
         if target.dtype != F16:
             y = half.nearest(half.shifted(half.nearest(y * half.from_bits(scale)), shift) + half.from_bits(zero))
+            y[np.isnan(y)] = 0  # ACT0 and ACT1 give the largest integer instead
         half.store(np.ascontiguousarray(y), target)
 
     return step
+
+
+def _extremes(
+    x: np.ndarray, row_taps: list[slice], column_taps: list[slice], function: str, signed_zeros: bool
+) -> np.ndarray:
+    """Each window's "max" or "min". The search starts from the opposite end of float16's finite range."""
+    extreme, beats, start = (np.fmax, np.greater, -half.MAX) if function == "max" else (np.fmin, np.less, half.MAX)
+    if not signed_zeros:
+        x = reduce(extreme, (x[:, :, tap] for tap in row_taps))
+        return reduce(extreme, (x[..., tap] for tap in column_taps), np.array(start, F32))
+
+    def earlier_unless_beaten(best: np.ndarray, tap: np.ndarray) -> np.ndarray:  # fmax may give either of 0 and -0
+        return np.where(beats(tap, best), tap, best)
+
+    x = reduce(earlier_unless_beaten, (x[..., tap] for tap in column_taps), np.array(start, F32))
+    return reduce(earlier_unless_beaten, (x[:, :, tap] for tap in row_taps))
 
 
 def _sums(x: np.ndarray, row_taps: list[slice], column_taps: list[slice]) -> tuple[np.ndarray, np.ndarray]:
