@@ -13,26 +13,14 @@ import sys
 import numpy as np
 import onnxruntime
 
+from benchmarks import executor
 from benchmarks.graph_generator import random_inputs, random_model
 from compiler import CompileError, compile_model
-from compiler.executor import Executor
 from compiler.simulator import simulate
 
 TOLERANCE = {"cpu": 1e-4, "k230": 0.06}
 """Of the relative error of any output. The KPU computes in 8 bits."""
-EXECUTOR_TOLERANCE = 1e-5
-"""Of the executor's difference from the simulator, as a share of an output's largest value."""
 CALIBRATION_SAMPLES, CHECKED_SAMPLES = 16, 2
-
-
-def check_executor(kmodel: bytes, samples: list[list[np.ndarray]], simulated: list[list[np.ndarray]]) -> None:
-    """Raises AssertionError, or ExecutionError."""
-    executor = Executor(kmodel)
-    for sample, outputs in zip(samples, simulated, strict=True):
-        for got, want in zip(executor.run(sample), outputs, strict=True):
-            largest = np.abs(want[np.isfinite(want)]).max(initial=0) if want.dtype.kind == "f" else 0
-            message = "The executor differs from the simulator."
-            np.testing.assert_allclose(got, want, 0, EXECUTOR_TOLERANCE * largest, err_msg=message, strict=True)
 
 
 def error_on_simulator(seed: int, target: str) -> float:
@@ -44,7 +32,8 @@ def error_on_simulator(seed: int, target: str) -> float:
     checked = samples[:CHECKED_SAMPLES]
     inputs = [[sample["x"]] for sample in checked]
     simulated = simulate(kmodel, inputs)
-    check_executor(kmodel, inputs, simulated)
+    if (gap := executor.difference(kmodel, inputs, simulated)) > executor.TOLERANCE:
+        raise AssertionError(f"The executor is {gap:.2g} from the simulator.")
     errors = [
         np.linalg.norm(got - want) / (np.linalg.norm(want) or 1) if got.shape == want.shape else np.inf
         for sample, outputs in zip(checked, simulated, strict=True)

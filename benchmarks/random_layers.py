@@ -3,7 +3,7 @@
 python -m benchmarks.random_layers [--kinds conv,network] [--first 0] [--count 10] [--elements 20000] [--cramped]
 
 Every node that the KPU can run is put there, whether or not that pays. The result must equal the integer
-reference, and be close to the float model's.
+reference and the executor's, and be close to the float model's.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from unittest import mock
 
 import numpy as np
 
+from benchmarks import executor
 from benchmarks.layer_generator import KINDS, Case, random_case
 from compiler import kmodel, stackvm
 from compiler.compare import Agreement
@@ -100,6 +101,8 @@ def faults(builds: Sequence[Built]) -> list[str]:
 
 def _fault(built: Built, outputs: Sequence[np.ndarray]) -> str:
     case = built.case
+    if gap := executor.difference(built.kmodel, case.samples[:1], [list(outputs)]):
+        return f"the executor is {gap:.2g} from the simulator"
     references, exact = integer_outputs(built.lowered, case.samples[0]), evaluate(case.graph, case.samples[0])
     for name, got, reference, want in zip(case.graph.output_names, outputs, references, exact, strict=True):
         if (got.shape, got.dtype) != (want.shape, want.dtype):

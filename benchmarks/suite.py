@@ -48,14 +48,20 @@ def models_of(suite: Path | None, scratch: Path) -> list[Path]:
     return [write_model(scratch, *model) for model in generated]
 
 
+def run_command(*words: str | Path) -> tuple[float, float]:
+    """The CPU seconds and peak MB of `kpuforge WORDS`, as a user runs it, start-up included."""
+    command = [sys.executable, "-m", "service.cli", *map(str, words)]
+    done = subprocess.run([sys.executable, "-c", ACCOUNTANT, *command], capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"{' '.join(command)}: {done.stderr}")
+    cpu_seconds, peak_mb = map(float, done.stdout.split())
+    return cpu_seconds, peak_mb
+
+
 def measure(model: Path) -> Measured:
-    """As a user runs it, start-up included."""
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.json")
-        command = [sys.executable, "-m", "service.cli", "compile", model, "-o", f"{scratch}/out.kmodel"]
         extras = ("--calibration", model.with_suffix("")), ("--options", model.with_suffix(".json"))
-        command += ["--report", report, *(word for pair in extras if pair[1].exists() for word in pair)]
-        done = subprocess.run([sys.executable, "-c", ACCOUNTANT, *command], capture_output=True, text=True)
-        if done.returncode:
-            raise SystemExit(f"{model.name}: {done.stderr}")
-        return Measured(json.loads(report.read_text()), *map(float, done.stdout.split()))
+        given = (word for pair in extras if pair[1].exists() for word in pair)
+        used = run_command("compile", model, "-o", f"{scratch}/out.kmodel", "--report", report, *given)
+        return Measured(json.loads(report.read_text()), *used)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler.calibration.holdout import Sample, Split
+from compiler.calibration.holdout import Split
 from compiler.cost import merger
 from compiler.ir.graph import Graph, Variant
 from compiler.k230 import isa
@@ -45,15 +45,17 @@ def compile_for_kpu(
         trace.warnings += placement.warnings
         trace.graph(placement.variants[-1].graph)
 
-    def fitted_to(some: Sequence[Sample]) -> Quantiser:
-        calibration = calibrate(placement.variants, some, placement.scheme, options, trace.advance)
-        return Quantiser(placement.variants, calibration, options)
-
     with trace.stage("calibrate"):
-        first = fitted_to(split.fitting)
+        calibration = calibrate(placement.variants, split.fitting, placement.scheme, options, trace.advance)
+
+    def refit() -> Quantiser:
+        earlier = split.fitting, calibration.seen
+        whole = calibrate(placement.variants, split.held, placement.scheme, options, lambda _: None, earlier)
+        return Quantiser(placement.variants, whole, options)
+
     with trace.stage("quantise"):
         probe = samples[0] if len(samples) else noise(variants[-1].graph)
-        assessment = assess(source, first, lambda: fitted_to(samples), split, probe, options)
+        assessment = assess(source, Quantiser(placement.variants, calibration, options), refit, split, probe, options)
         trace.graph(assessment.model.buckets[-1].graph)
         exported = assessment.quantiser.export(assessment.model) if options.export_quant_scheme else None
         if exported:

@@ -8,7 +8,7 @@ import onnx
 import onnx.parser
 import onnxruntime
 
-from compiler.executor import Executor
+from benchmarks import executor
 from compiler.ir.graph import Graph, Variant
 from compiler.ir.types import TensorType
 from compiler.kmodel import write_kmodel
@@ -83,13 +83,8 @@ def relative_error(got, want):
 
 def assert_executor_agrees(kmodel, samples, simulated, label=""):
     """The executor gives the simulator's integers, and its floats to within 1e-5 of each output's largest."""
-    executor = Executor(kmodel)
-    for index, (sample, outputs) in enumerate(zip(samples, simulated, strict=True)):
-        for got, want in zip(executor.run(sample), outputs, strict=True):
-            where = f"the executor against the simulator, sample {index} {label}"
-            assert got.shape == want.shape, where
-            largest = float(np.abs(want[np.isfinite(want)].astype(np.float64)).max(initial=0))
-            assert_close([got], [want], rtol=0, atol=1e-5 * largest, label=where)
+    gap = executor.difference(kmodel, samples, simulated)
+    assert gap <= executor.TOLERANCE, f"the executor is {gap:.2g} from the simulator {label}"
 
 
 def assert_matches_onnx_runtime(kmodel, model, samples, **tolerances):

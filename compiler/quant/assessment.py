@@ -27,8 +27,8 @@ RESCUE_BELOW, RESCUE_COSINE = 0.99, 0.998
 """With no target given, a model that 8 bits leave below the first cosine is raised towards the second."""
 SEARCH_SAMPLES = 8
 """The search for 16-bit layers runs on the held samples, and on others up to this many in all."""
-FEW_SAMPLES = 8
-"""A smaller set has none to spare."""
+FEW_SAMPLES = 64
+"""A smaller set has none to spare: each further sample still widens many channels' ranges."""
 SURPRISE_FACTOR, SURPRISE_ERROR = 2, 0.02
 """Held samples that err this many times as much as the first sample, and this much more, lie outside the ranges."""
 
@@ -63,18 +63,21 @@ def assess(
         return Assessment(quantiser, plain, plain, by_layer(plain))
 
     bench = Bench(source, variants, split.held or split.fitting)
+    twin, unseen_cosine = plain, bench.cosine(plain)
     if split.held and (len(split.every) < FEW_SAMPLES or _is_surprised(source, bench, plain, by_layer(plain), probe)):
         quantiser = refit()
         plain = quantiser.build()
 
     target, raised = options.target_cosine or (MIX_QUANT_COSINE if options.use_mix_quant else None), None
-    if target or bench.cosine(plain) < RESCUE_BELOW:
+    if target or (unseen_cosine < RESCUE_BELOW and bench.cosine(plain) < RESCUE_BELOW):
         others = split.fitting.spread(SEARCH_SAMPLES - len(split.held) if split.held else 0)
         benches = [bench, Bench(source, variants, others)] if others else [bench]
         target = target or RESCUE_COSINE
         raised = raise_precision(quantiser, plain, benches, probe, target)
     model = raised.model if raised else plain
-    twin_outputs = None if quantiser is first else bench.outputs(first.build(raised.names if raised else ()))
+    twin_outputs = (
+        None if quantiser is first else bench.outputs(first.build(raised.names) if raised and raised.names else twin)
+    )
     return Assessment(quantiser, model, plain, by_layer(model), target, raised, twin_outputs)
 
 

@@ -41,15 +41,16 @@ class Bench:
         self._buckets = [variant_for(variants, sample) for sample in samples]
         wanted = [evaluate(variants[b].graph, sample) for b, sample in zip(self._buckets, samples, strict=True)]
         self._yardstick = Yardstick(source, samples, wanted)
-        self._scored: tuple[IntegerModel, list[OutputScore]] | None = None
+        self._last: tuple[IntegerModel, list[Arrays]] | None = None
 
     def outputs(self, model: IntegerModel) -> list[Arrays]:
-        return [integer_outputs(model.buckets[b], x) for b, x in zip(self._buckets, self._samples, strict=True)]
+        if not self._last or self._last[0] is not model:
+            runs = zip(self._buckets, self._samples, strict=True)
+            self._last = model, [integer_outputs(model.buckets[bucket], sample) for bucket, sample in runs]
+        return self._last[1]
 
     def scores(self, model: IntegerModel) -> list[OutputScore]:
-        if not self._scored or self._scored[0] is not model:
-            self._scored = model, self._yardstick.score(dict(enumerate(self.outputs(model))))
-        return self._scored[1]
+        return self._yardstick.score(dict(enumerate(self.outputs(model))))
 
     def cosine(self, model: IntegerModel) -> float:
         return min(score.cosine for score in self.scores(model))

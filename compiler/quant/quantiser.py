@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -18,13 +19,13 @@ from compiler.quant.lowering import Lowered, lower
 from compiler.quant.ranges import choose_ranges
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.quant.scheme_file import write_scheme
-from compiler.quant.statistics import Patches, Sample, collect
+from compiler.quant.statistics import Sample, Statistics, collect
 
 
 @dataclass(frozen=True)
 class Calibration:
     scheme: Scheme
-    patches: Mapping[str, Patches]
+    seen: Statistics
 
 
 def calibrate(
@@ -33,18 +34,21 @@ def calibrate(
     given: Scheme,
     options: CompileOptions,
     advance: Callable[[float], None],
+    earlier: tuple[Sequence[Sample], Statistics] | None = None,
 ) -> Calibration:
-    """What a given scheme says stands; the samples supply the rest."""
+    """What a given scheme says stands; the samples supply the rest, with the `earlier` ones that have already run."""
     if not len(samples):
-        return Calibration(given, {})
-    seen = collect(variants, samples, options.finetune_weights_method != "NoFineTuneWeights", advance)
+        return Calibration(given, Statistics())
+    with_patches = options.finetune_weights_method != "NoFineTuneWeights"
+    seen = collect(variants, samples, with_patches, advance, earlier and earlier[1])
+    every = chain(earlier[0], samples) if earlier else samples
     importance = importances([variant.graph for variant in variants], seen.tensors)
-    found = choose_ranges(options.calibrate_method, seen.tensors, importance, variants, samples)
+    found = choose_ranges(options.calibrate_method, seen.tensors, importance, variants, every)
     scheme = replace(found, tensors={**found.tensors, **given.tensors}, types=given.types, weights=given.weights)
     if options.int16_budget and options.quant_type != "int16" != options.w_quant_type:
         raised = worth_raising(variants[-1].graph, scheme, importance, options.int16_budget)
         scheme = replace(scheme, types={**given.types, **dict.fromkeys(raised, "int16")})
-    return Calibration(scheme, seen.patches)
+    return Calibration(scheme, seen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +63,7 @@ class Quantiser:
 
     def __init__(self, variants: Sequence[Variant], calibration: Calibration, options: CompileOptions) -> None:
         self.variants, self._scheme, self._options = variants, calibration.scheme, options
-        self._filters = Filters(np.dtype(options.w_quant_type), calibration.patches)
+        self._filters = Filters(np.dtype(options.w_quant_type), calibration.seen.patches)
         self._tables: dict[object, np.ndarray] = {}
 
     def nodes(self, *ops: str) -> list[Node]:

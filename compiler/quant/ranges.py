@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -33,7 +33,7 @@ def choose_ranges(
     seen: Mapping[str, Observed],
     weights: Mapping[str, np.ndarray],
     variants: Sequence[Variant],
-    samples: Sequence[Sample],
+    samples: Iterable[Sample],
 ) -> Scheme:
     graphs = [variant.graph for variant in variants]
     limits = {name: (tensor.pooled().low, tensor.pooled().high) for name, tensor in seen.items()}
@@ -102,7 +102,7 @@ def _widened(peak: np.ndarray, pull: Any, margin: Any, some: slice = slice(None)
 
 
 def _histograms(
-    limits: Mapping[str, tuple[np.ndarray, np.ndarray]], variants: Sequence[Variant], samples: Sequence[Sample]
+    limits: Mapping[str, tuple[np.ndarray, np.ndarray]], variants: Sequence[Variant], samples: Iterable[Sample]
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """A second pass, over the tensors that can end up in 8 bits."""
     found: dict[str, tuple[np.ndarray, np.ndarray]] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -131,16 +132,18 @@ def variant_for(variants: Sequence[Variant], sample: Sample) -> int:
     return next(i for i, variant in enumerate(variants) if all(sizes[k] <= v for k, v in variant.sizes.items()))
 
 
-def runs(variants: Sequence[Variant], samples: Iterable[Sample]) -> Iterator[tuple[Graph, Sample]]:
+def runs(
+    variants: Sequence[Variant], samples: Iterable[Sample], known: Iterable[str] = ()
+) -> Iterator[tuple[Graph, Sample]]:
     """Each sample with its bucket. A bucket with tensors that no sample reached gets the last, cut or repeated."""
     used: set[int] = set()
     sample: Sample = ()
     for sample in samples:
         used.add(index := variant_for(variants, sample))
         yield variants[index].graph, sample
-    seen = {node.name for index in used for node in on_kpu(variants[index].graph)}
+    seen = {node.name for index in used for node in on_kpu(variants[index].graph)}.union(known)
     for variant in variants:
-        if not (names := {node.name for node in on_kpu(variant.graph)}) <= seen:
+        if not (names := {node.name for node in on_kpu(variant.graph) if node.op != "kpu_operand"}) <= seen:
             seen |= names
             yield variant.graph, resized(sample, variant.graph, variant.sizes)
 
@@ -155,22 +158,30 @@ def resized(sample: Sample, graph: Graph, sizes: Sizes) -> Sample:
     return arrays
 
 
-def kpu_values(variants: Sequence[Variant], samples: Iterable[Sample]) -> Iterator[tuple[Graph, Node, np.ndarray]]:
+def kpu_values(
+    variants: Sequence[Variant], samples: Iterable[Sample], known: Iterable[str] = ()
+) -> Iterator[tuple[Graph, Node, np.ndarray]]:
     inside = {variant.graph: on_kpu(variant.graph) for variant in variants}
-    for graph, sample in runs(variants, samples):
+    for graph, sample in runs(variants, samples, known):
         yield from ((graph, node, value) for node, value in run(graph, sample) if node in inside[graph])
 
 
 def collect(
-    variants: Sequence[Variant], samples: Sequence[Sample], with_patches: bool, advance: Callable[[float], None]
+    variants: Sequence[Variant],
+    samples: Sequence[Sample],
+    with_patches: bool,
+    advance: Callable[[float], None],
+    earlier: Statistics | None = None,
 ) -> Statistics:
+    """Of `samples`, together with those behind `earlier`."""
+
     def counted() -> Iterator[Sample]:
         for index, sample in enumerate(samples):
             advance(index / len(samples))
             yield sample
 
-    found = Statistics()
-    for graph, node, value in kpu_values(variants, counted()):
+    found = Statistics(dict(earlier.tensors), deepcopy(earlier.patches)) if earlier else Statistics()
+    for graph, node, value in kpu_values(variants, counted(), list(found.tensors)):
         if node.op != "kpu_operand":
             new, old = Observed.of(value, node.attrs.get("hinge")), found.tensors.get(node.name)
             found.tensors[node.name] = old.merged(new) if old else new

@@ -5,6 +5,7 @@ import json
 import sys
 import time
 import zipfile
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 from compiler.simulator import simulate
 from service.bundle import build_bundle
 from tests.user_files import example, kpuforge  # noqa: F401
+from tests.verdict import models
 
 
 class Kpu:
@@ -20,7 +22,7 @@ class Kpu:
 
     def load_kmodel(self, path):
         with open(path, "rb") as file:  # noqa: PTH123
-            self._kmodel, self._inputs = file.read(), {}
+            self._kmodel, self._inputs, self._outputs = file.read(), {}, None
 
     def set_input_tensor(self, index, tensor):
         self._inputs[index], self._outputs = tensor, None
@@ -67,6 +69,46 @@ def test_the_script_passes_the_kmodel(bundle, on_board):
 def test_the_script_fails_an_output_that_is_off(bundle, on_board, factor):
     expected = np.frombuffer(zipfile.ZipFile(io.BytesIO(bundle)).read("sample/output_0.bin"), np.float32)
     assert on_board(bundle, output_0=(expected * factor).tobytes()).startswith("FAIL")
+
+
+def bundle_of(job):
+    result = job.compile()
+    return build_bundle(result.kmodel, result.report, {}, None, result.sample_npz())
+
+
+def stored(bundle, name):
+    return np.frombuffer(zipfile.ZipFile(io.BytesIO(bundle)).read(f"sample/{name}.bin"), np.float32)
+
+
+def test_the_script_fails_lost_scores_beside_good_boxes(on_board):
+    bundle = bundle_of(models.detector())
+    assert on_board(bundle) == "PASS"
+    expected = stored(bundle, "output_0")
+    assert on_board(bundle, output_0=np.where(np.arange(expected.size) < 4 * 256, expected, 0).tobytes())[:4] == "FAIL"
+
+
+def test_the_script_passes_sorted_rows_in_another_order(on_board):
+    bundle = bundle_of(models.sorted_detector())
+    assert on_board(bundle, output_0=stored(bundle, "output_0").reshape(20, 12)[np.arange(20) ^ 1].tobytes()) == "PASS"
+
+
+def test_the_script_fails_a_runtime_that_repeats_its_first_frame(on_board, monkeypatch):
+    monkeypatch.setattr(Kpu, "set_input_tensor", lambda self, index, tensor: self._inputs.setdefault(index, tensor))
+    assert "only the first frame is right" in on_board(bundle_of(models.detector()))
+
+
+def test_the_estimate_is_for_the_size_that_runs():
+    job = models.sequence()
+    archive = zipfile.ZipFile(io.BytesIO(bundle_of(replace(job, samples=[x[..., :16] for x in job.samples]))))
+    sample, report = (json.loads(archive.read(name)) for name in ("sample.json", "report.json"))
+    assert sample["estimated_ms"] == report["buckets"][0]["estimate"]["latency_ms"] < report["estimate"]["latency_ms"]
+
+
+def test_a_job_of_the_first_release_still_gets_a_bundle(on_board):
+    result, arrays = models.detector().compile(), io.BytesIO()
+    np.savez(arrays, input_0=result.sample[0][0], output_0=result.sample[1][0])
+    report = {key: value for key, value in result.report.items() if key not in ("verdict", "measurement")}
+    assert on_board(build_bundle(result.kmodel, report, {}, None, arrays.getvalue())) == "PASS"
 
 
 @pytest.mark.parametrize("sample", [None, np.zeros((1, 4), np.int64), np.zeros((1,) * 5, np.float32)])
