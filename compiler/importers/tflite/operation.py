@@ -5,23 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from compiler.importers.building import filled
 from compiler.importers.source import Unsupported
 from compiler.importers.tflite.constants import dequantise
-from compiler.importers.tflite.model import Operator
+from compiler.importers.tflite.model import Operator, Tensor
 from compiler.importers.tflite.schema import DTYPES
 from compiler.ir.dims import Dim, highest, is_static, lowest
 from compiler.ir.graph import Node
 from compiler.ir.types import F32
 from compiler.ops import const, make, symbolic_value
 from compiler.ops.registry import require
-
-if TYPE_CHECKING:
-    from compiler.importers.tflite.lowering import Lowering
 
 Builder = Callable[["Operation"], Node | Sequence[Node]]
 BUILDERS: dict[str, Builder] = {}
@@ -46,13 +43,31 @@ def builds(*names: str) -> Callable[[Builder], Builder]:
     return register
 
 
+class Surroundings(Protocol):
+    """What a builder may ask of the model around its operator."""
+
+    warnings: list[str]
+
+    def call(self, index: int, arguments: Sequence[Node]) -> list[Node]:
+        """The results of a subgraph, inlined."""
+
+    def unroll(self, operators: int) -> None:
+        """Counts operators that a loop is about to add, and refuses too many."""
+
+    def reserve(self, shape: Sequence[int]) -> None:
+        """Counts a constant that is about to be made, and refuses one that is too large."""
+
+    def settle(self, y: Node, tensor: Tensor, operator: Operator) -> Node:
+        """`y` as the value of `tensor`: rounded to its grid, and named."""
+
+
 @dataclass
 class Operation:
     """`op[i]` is an operand, in float if it is quantised."""
 
     operator: Operator
     operands: Sequence[Node | None]
-    lowering: Lowering
+    lowering: Surroundings
     settled: bool = False
     """Whether the builder has already rounded and named its result."""
 

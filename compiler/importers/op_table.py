@@ -1,4 +1,4 @@
-"""Writes docs/ops.md from the importers' tables: `python -m compiler.importers.manual > docs/ops.md`."""
+"""Writes docs/ops.md from the importers' tables: `python -m compiler.importers.op_table > docs/ops.md`."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def render() -> str:
         refused[reason.capitalize() + "."].append(op)
     return f"""# Models and ops
 
-<!-- Written by `python -m compiler.importers.manual > docs/ops.md`. -->
+<!-- Written by `python -m compiler.importers.op_table > docs/ops.md`. -->
 
 `kpuforge inspect MODEL` lists the nodes that cannot be compiled, and the `output_names` that cut the model before them.
 An op on this page compiles; the report says whether it runs on the KPU or the CPU.
