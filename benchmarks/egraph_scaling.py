@@ -14,8 +14,8 @@ from pathlib import Path
 from benchmarks.graph_generator import random_model
 from compiler.importers import import_model
 from compiler.ir.graph import Graph
+from compiler.optimise import optimise
 from compiler.options import CompileOptions, parse_options
-from compiler.rules import optimise
 
 SMALL, LARGE = 200, 2000
 MAX_RATIO = 15

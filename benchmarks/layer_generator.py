@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from compiler.fake.support import refusal
 from compiler.ir.graph import Graph, Node, post_order
+from compiler.ir.naming import name_all
+from compiler.ir.ops import InvalidNode, const, evaluate, make
+from compiler.ir.ops.resize import ROUNDINGS
 from compiler.ir.types import F32, I8, U8, TensorType
-from compiler.ops import InvalidNode, const, evaluate, make
-from compiler.ops.resize import ROUNDINGS
-from compiler.passes.naming import name_all
+from compiler.targets.k230.support import refusal
 
 T = TypeVar("T")
 Shape = tuple[int, ...]

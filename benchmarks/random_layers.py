@@ -20,26 +20,27 @@ import numpy as np
 
 from benchmarks import executor
 from benchmarks.layer_generator import KINDS, Case, random_case
-from compiler import kmodel, stackvm
+from compiler import kmodel
 from compiler.compare import Agreement
-from compiler.cost import Merger, merger
-from compiler.cost.provider import Candidate
-from compiler.fake.arrange import arrange
-from compiler.fake.fuse import fuse
-from compiler.fake.support import refusal
 from compiler.ir.graph import Variant
+from compiler.ir.ops import evaluate
 from compiler.ir.types import F32, I16
-from compiler.k230 import function
-from compiler.k230.function import Compiled, Merge
-from compiler.k230.module import KpuModule
-from compiler.k230.views import Buffer
-from compiler.ops import evaluate
 from compiler.options import parse_options
-from compiler.quant.accuracy import integer_outputs
-from compiler.quant.lowering import Lowered
-from compiler.quant.quantiser import Quantiser, calibrate
 from compiler.quant.scheme import Scheme
 from compiler.simulator import SimulationError, simulate_many
+from compiler.targets import cpu
+from compiler.targets.k230.emit import function
+from compiler.targets.k230.emit.function import Compiled, Merge
+from compiler.targets.k230.emit.module import KpuModule
+from compiler.targets.k230.emit.views import Buffer
+from compiler.targets.k230.fuse import fuse
+from compiler.targets.k230.layout.arrange import arrange
+from compiler.targets.k230.online_cost import Merger, merger
+from compiler.targets.k230.precision.accuracy import integer_outputs
+from compiler.targets.k230.precision.lowering import Lowered
+from compiler.targets.k230.precision.quantiser import Quantiser, calibrate
+from compiler.targets.k230.schedule.provider import Candidate
+from compiler.targets.k230.support import refusal
 
 FLOAT_ERROR = 0.08
 """Relative. Rounding to 8 bits stays well below it, and a misplaced element goes far above."""
@@ -79,7 +80,7 @@ def quantised(case: Case) -> Lowered:
 def build(case: Case, merge: Merge | None = None) -> Built:
     lowered = quantised(case)
     module = KpuModule(case.options.get("schedule") == "serial", merge or merger(None))
-    on_cpu = stackvm.generate([Variant({}, module.outline(lowered.graph).graph)])
+    on_cpu = cpu.generate([Variant({}, module.outline(lowered.graph).graph)])
     on_kpu = kmodel.kpu_module([compiled.function for compiled in module.functions], module.rdata.to_bytes())
     return Built(case, lowered, module.functions, kmodel.write_kmodel([on_cpu, on_kpu]))
 

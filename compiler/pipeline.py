@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from compiler import buckets, kmodel, stackvm
+from compiler import buckets, kmodel
 from compiler.calibration import open_samples
 from compiler.calibration.holdout import hold_back
 from compiler.importers import import_model
+from compiler.optimise import optimise
 from compiler.options import CompileOptions, parse_options
-from compiler.passes.preprocess import preprocess
-from compiler.reporting import Outcome, make_report
+from compiler.preprocess.steps import preprocess
+from compiler.report.outcome import Outcome, make_report
 from compiler.result import CompileResult
-from compiler.rules import optimise
+from compiler.targets import cpu
 from compiler.trace import Trace
 from compiler.verdict import Original, Subject, choose_trials, measure, verify
 
@@ -65,7 +66,7 @@ def _compile(
     with trace.stage("preprocess"):
         source, warnings = preprocess(imported.graph, options, imported.layout)
         samples = open_samples(() if calibration is None else calibration, source, options, imported.layout)
-        fitted, changed_ports = stackvm.fit_ports(source)
+        fitted, changed_ports = cpu.fit_ports(source)
         trace.warnings += [*imported.warnings, *warnings, *changed_ports, *samples.warnings]
         trace.graph(fitted)
     with trace.stage("optimise") as stage:
@@ -85,7 +86,7 @@ def _compile(
     split = hold_back(samples)
     trials = choose_trials(variants, split, samples.is_noise, for_kpu)
     if for_kpu:
-        from compiler.kpu_stages import compile_for_kpu  # a compile for the CPU need not load the back end
+        from compiler.targets.k230.stages import compile_for_kpu  # a compile for the CPU need not load the back end
 
         outcome = compile_for_kpu(
             variants, fitted, split, trials.description, quant_scheme, options, cost_server, trace
@@ -94,10 +95,10 @@ def _compile(
         outcome = Outcome.on_cpu(variants, options)
 
     with trace.stage("stackvm"):
-        module = stackvm.generate(outcome.variants)
+        module = cpu.generate(outcome.variants)
         data = kmodel.write_kmodel([module, *outcome.modules])
         if options.dump_asm:
-            trace.dump("asm", stackvm.listing(module))
+            trace.dump("asm", cpu.listing(module))
     with trace.stage("measure"):
         subject = Subject(data, source, for_kpu or fitted.is_quantised, outcome.twin_outputs, outcome.weakest)
         findings = measure(subject, Original(model, imported, options), trials)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from compiler.ir.graph import Graph
 from compiler.ir.text import to_text
-from compiler.report import Stage
+from compiler.report.schema import Stage
 
 SHARES = {
     "import": 8,

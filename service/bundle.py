@@ -8,7 +8,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from compiler.report import Port
+from compiler.report.schema import Port
 from service.text import printable
 
 _BOARD = files("service") / "board"

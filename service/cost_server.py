@@ -22,10 +22,10 @@ from fastapi.responses import PlainTextResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from compiler.cost.client import MAX_MILLISECONDS, SOURCE_HEADER
-from compiler.cost.estimate import milliseconds
 from compiler.errors import CompileError
 from compiler.kmodel import read_kmodel
+from compiler.targets.k230.online_cost.client import MAX_MILLISECONDS, SOURCE_HEADER
+from compiler.targets.k230.online_cost.estimate import milliseconds
 from service.uploads import FormField, receive_form
 from workers.errors import SetupError
 from workers.limits import Limits

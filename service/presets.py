@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from compiler.errors import CompileError
 
 if TYPE_CHECKING:
-    from compiler.summary import ModelSummary
+    from compiler.report.summary import ModelSummary
 
 PRESETS: dict[str, dict[str, Any]] = json.loads((files("service") / "web" / "presets.json").read_bytes())
 

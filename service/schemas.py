@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from compiler.summary import ModelSummary
+from compiler.report.summary import ModelSummary
 from workers.limits import Limits
 from workers.outcome import JobError, Status
 

@@ -10,11 +10,11 @@ import onnxruntime
 
 from benchmarks import executor
 from compiler.ir.graph import Graph, Variant
+from compiler.ir.ops import evaluate, make
 from compiler.ir.types import TensorType
 from compiler.kmodel import write_kmodel
-from compiler.ops import evaluate, make
 from compiler.simulator import SimulationError, simulate, simulate_many
-from compiler.stackvm import generate
+from compiler.targets.cpu import generate
 
 
 def onnx_model(text, opset=18, **weights):

@@ -8,10 +8,10 @@ import numpy as np
 from compiler.errors import CompileError
 from compiler.ir.dims import Variable, highest, lowest, minimum, product, resolve, symbol
 from compiler.ir.graph import post_order
-from compiler.ops import OPS, const, dims, make
-from compiler.ops.elementwise import COMMUTATIVE, COMPARISONS, ORDERED, UNARY
-from compiler.ops.layout import with_axis
-from compiler.ops.resize import ROUNDINGS
+from compiler.ir.ops import OPS, const, dims, make
+from compiler.ir.ops.elementwise import COMMUTATIVE, COMPARISONS, ORDERED, UNARY
+from compiler.ir.ops.layout import with_axis
+from compiler.ir.ops.resize import ROUNDINGS
 from tests.oracle import graph_of, placeholder
 
 FLOATS = ("float32",)
@@ -20,7 +20,7 @@ ANY = (*NUMBERS, "bool", "float16")
 DRAWN_OPS = sorted(
     name
     for name, op in OPS.items()
-    if op.infer.__module__.startswith("compiler.ops") and name not in ("input", "const", "call", "result")
+    if op.infer.__module__.startswith("compiler.ir.ops") and name not in ("input", "const", "call", "result")
 )
 
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from compiler.errors import CompileError
+from compiler.ir.ops import make
 from compiler.kmodel import read_kmodel, write_kmodel
-from compiler.ops import make
 from compiler.simulator import simulate, simulate_many
-from compiler.stackvm.isa import encode
+from compiler.targets.cpu.isa import encode
 from tests.executor.bytecode import kmodel_of
 from tests.oracle import cpu_kmodel, graph_of, placeholder
 

@@ -8,11 +8,11 @@ from functools import reduce
 import numpy as np
 
 from compiler.buckets.bucket import Bucket, Padded, fitted, largest
+from compiler.ir.builders.selection import along, padding_sources, window
 from compiler.ir.dims import Dim, Expr, highest, is_static, lowest
 from compiler.ir.graph import Node
+from compiler.ir.ops import make
 from compiler.ir.types import F32
-from compiler.ops import make
-from compiler.passes.selection import along, padding_sources, window
 
 MAX_SHIFTS = 3
 """A leading pad with up to this many possible widths is made for each, and the right one is kept by a mask."""

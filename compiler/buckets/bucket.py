@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from compiler.ir.builders.selection import along, distances, window
 from compiler.ir.dims import Dim, Expr, highest
 from compiler.ir.graph import Node, post_order
+from compiler.ir.ops import const, make
+from compiler.ir.ops.intervals import UNBOUNDED, Range, interval
+from compiler.ir.ops.layout import Shape
 from compiler.ir.types import F32
-from compiler.ops import const, make
-from compiler.ops.intervals import UNBOUNDED, Range, interval
-from compiler.ops.layout import Shape
-from compiler.passes.selection import along, distances, window
 
 FAR = 1e30
 """Stands for infinity in a mask. It is finite, so that a product with 0 is 0."""

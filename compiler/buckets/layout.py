@@ -9,11 +9,11 @@ import numpy as np
 
 from compiler.buckets.borders import pad
 from compiler.buckets.bucket import Bucket, Padded, Rule, largest, open_axes
+from compiler.ir.builders.blocks import batch_to_space, space_to_batch
+from compiler.ir.builders.selection import clipped, from_start
 from compiler.ir.dims import Dim, Expr, highest, lowest
 from compiler.ir.graph import Node
-from compiler.ops import dims, make
-from compiler.passes.blocks import batch_to_space, space_to_batch
-from compiler.passes.selection import clipped, from_start
+from compiler.ir.ops import dims, make
 
 
 def _reshape(bucket: Bucket, node: Node) -> Padded | None:

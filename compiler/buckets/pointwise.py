@@ -8,8 +8,8 @@ import numpy as np
 
 from compiler.buckets.bucket import Bucket, Padded, Rule, open_axes
 from compiler.ir.graph import Node
-from compiler.ops import OPS, make
-from compiler.ops.evaluator import apply
+from compiler.ir.ops import OPS, make
+from compiler.ir.ops.evaluator import apply
 
 TINY = float(np.finfo(np.float32).tiny)
 SAFE = {

@@ -8,12 +8,12 @@ from dataclasses import replace
 from compiler.buckets.bucket import FAR, Bucket, Padded, Rule, fitted_to, largest, open_axes
 from compiler.buckets.layout import skipping
 from compiler.buckets.resizing import resize
+from compiler.ir.builders.unroll import MAX_STEPS, Cell
 from compiler.ir.dims import Dim, highest, is_static, lowest, product
 from compiler.ir.graph import Node
+from compiler.ir.ops import dims, make
+from compiler.ir.ops.convolution import NO_PADS
 from compiler.ir.types import F32
-from compiler.ops import dims, make
-from compiler.ops.convolution import NO_PADS
-from compiler.passes.unroll import MAX_STEPS, Cell
 
 IMAGE_AXES = (2, 3)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from compiler.buckets.bucket import Bucket, Padded, cropped, largest
+from compiler.ir.builders.selection import resample, resize_sources
 from compiler.ir.dims import highest, is_static, lowest
 from compiler.ir.graph import Node
+from compiler.ir.ops import make
+from compiler.ir.ops.resize import sampling
 from compiler.ir.types import F32
-from compiler.ops import make
-from compiler.ops.resize import sampling
-from compiler.passes.selection import resample, resize_sources
 
 
 def resize(bucket: Bucket, node: Node) -> Padded | None:

@@ -9,8 +9,8 @@ from typing import Any
 from compiler.buckets.bucket import cropped
 from compiler.ir.dims import Dim, Expr, Sizes, Variable, combine, innermost_first, is_static, symbol
 from compiler.ir.graph import Graph, Node
+from compiler.ir.ops import dims, make, rebuild
 from compiler.ir.types import TensorType
-from compiler.ops import dims, make, rebuild
 
 FEW_BUCKETS, MANY_BUCKETS = 4, 6
 WIDE_RANGE = 4

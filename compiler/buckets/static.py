@@ -11,7 +11,7 @@ from compiler.buckets import layout, pointwise, reading
 from compiler.buckets.bucket import Bucket, Padded, fitted_to
 from compiler.ir.dims import is_static
 from compiler.ir.graph import Graph, Node, post_order
-from compiler.ops import OPS, rebuild
+from compiler.ir.ops import OPS, rebuild
 
 RULES = pointwise.RULES | layout.RULES | reading.RULES
 """A rule gives the padded result; or other open nodes that mean the same; or None, to run the true shape on the CPU."""

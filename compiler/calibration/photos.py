@@ -17,7 +17,7 @@ from compiler.ir.dims import Expr, highest, resolve
 from compiler.ir.graph import Graph
 from compiler.ir.types import F32
 from compiler.options import CompileOptions
-from compiler.passes import preprocess
+from compiler.preprocess import steps as preprocess
 
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
 """Named, because Pillow would hand some others to outside programs."""

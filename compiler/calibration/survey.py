@@ -11,7 +11,7 @@ from compiler.errors import CompileError
 from compiler.ir.graph import Graph, Node
 from compiler.ir.types import F32
 from compiler.options import CompileOptions
-from compiler.passes.preprocess import image_layout, normalisation, value_range
+from compiler.preprocess.steps import image_layout, normalisation, value_range
 
 SURVEYED = 16
 NOISE_MIN_ELEMENTS = 256

@@ -19,7 +19,7 @@ import numpy as np
 
 from compiler.ir.dims import Sizes, highest, resolve
 from compiler.ir.graph import Node
-from compiler.ops import OPS
+from compiler.ir.ops import OPS
 
 GATHERS = ("gather", "gather_elements", "gather_nd")
 MAX_DEPTH = 40

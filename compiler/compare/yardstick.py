@@ -12,7 +12,7 @@ from compiler.compare.agreement import Agreement, LabelAgreement, without_masks
 from compiler.compare.parts import Parts, parts_by_graph, parts_by_values
 from compiler.compare.rankings import Ranking, partners, rankings, row_weights, score_column
 from compiler.ir.graph import Graph, Node
-from compiler.ops.evaluator import sizes_of
+from compiler.ir.ops.evaluator import sizes_of
 
 Arrays = Sequence[np.ndarray]
 ORDER = -1

@@ -23,8 +23,8 @@ from compiler.importers.source import SourceModel, SourceTensor
 from compiler.importers.translation import translate
 from compiler.ir.graph import Graph
 from compiler.options import CompileOptions
-from compiler.report import Port
-from compiler.summary import ModelSummary, UnsupportedNode
+from compiler.report.schema import Port
+from compiler.report.summary import ModelSummary, UnsupportedNode
 
 FORMATS = ("onnx", "tflite")
 TRIAL_SIZE = 256

@@ -8,9 +8,9 @@ import numpy as np
 
 from compiler.ir.dims import Dim
 from compiler.ir.graph import Node
+from compiler.ir.ops import const, make
+from compiler.ir.ops.registry import require
 from compiler.ir.types import F32
-from compiler.ops import const, make
-from compiler.ops.registry import require
 
 
 def axis_of(axis: int, rank: int) -> int:

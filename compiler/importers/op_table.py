@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from compiler.importers import files, supported_ops
 from compiler.importers.onnx import algebra, definitions, linear, model, scope
-from compiler.ops.build import MAX_TENSOR_BYTES
+from compiler.ir.ops.build import MAX_TENSOR_BYTES
 
 _ONNX_CONDITIONS = {
     "Compress, NonZero": "The condition is constant.",

@@ -8,8 +8,8 @@ import numpy as np
 
 from compiler.ir.dims import Dim, highest, lowest
 from compiler.ir.graph import Node
-from compiler.ops.elementwise import UNARY
-from compiler.ops.registry import InvalidNode, require
+from compiler.ir.ops.elementwise import UNARY
+from compiler.ir.ops.registry import InvalidNode, require
 
 _FLOATS_ONLY = {"conv", "conv_transpose", "softmax", "log_softmax", "layer_norm", "lstm", "gru"}
 _FLOATS_ONLY |= UNARY.keys() - {"abs", "neg", "not", "sign", "ceil", "floor", "round"}

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from compiler.ir.graph import Node
-from compiler.ops import InvalidNode
+from compiler.ir.ops import InvalidNode
 
 
 class Unsupported(InvalidNode):

@@ -12,8 +12,8 @@ from compiler.importers import soundness
 from compiler.importers.source import SourceModel, SourceNode, Unsupported
 from compiler.ir.dims import Dim
 from compiler.ir.graph import Graph, Node, post_order
+from compiler.ir.ops import OPS, InvalidNode, make
 from compiler.ir.types import TensorType
-from compiler.ops import OPS, InvalidNode, make
 
 MAX_RANK = 8
 MAX_LISTED_NODES = 200

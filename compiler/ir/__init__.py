@@ -1,1 +1,1 @@
-"""The typed graph that every stage reads and writes. It knows no op; `compiler.ops` gives them meaning."""
+"""The typed graph that every stage reads and writes. It knows no op; `compiler.ir.ops` gives them meaning."""

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from compiler.compare import INFINITE
 from compiler.ir.graph import Graph, Node
-from compiler.ops import OPS
-from compiler.ops.intervals import UNBOUNDED, Range, interval
+from compiler.ir.ops import OPS
+from compiler.ir.ops.intervals import UNBOUNDED, Range, interval
 from compiler.quant.scheme import TensorRange
 
 SUMS = ("conv", "conv_transpose", "matmul", "reduce", "layer_norm", "exp")

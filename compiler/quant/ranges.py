@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from compiler.fake.pointwise import Hinge
 from compiler.ir.graph import Node, Variant
 from compiler.ir.types import F32
-from compiler.k230 import hardware as hw
+from compiler.quant.pointwise import Hinge
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.quant.statistics import Observed, Sample, kpu_values
+from compiler.targets.k230 import hardware as hw
 
 BINS, LEVELS = 2048, 256
 PERCENTILE = 99.99

@@ -11,15 +11,15 @@ from itertools import count
 import numpy as np
 
 from compiler.compare import INFINITE
-from compiler.fake.pointwise import Hinge
 from compiler.ir.dims import Sizes, resolve
 from compiler.ir.graph import Graph, Node, Variant
+from compiler.ir.ops import run
+from compiler.ir.ops.convolution import windows
+from compiler.ir.ops.evaluator import sizes_of
 from compiler.ir.types import F32
-from compiler.k230.regions import on_kpu
-from compiler.k230.views import even_size
-from compiler.ops import run
-from compiler.ops.convolution import windows
-from compiler.ops.evaluator import sizes_of
+from compiler.quant.pointwise import Hinge
+from compiler.targets.k230.emit.views import even_size
+from compiler.targets.k230.partition.regions import on_kpu
 
 Sample = Sequence[np.ndarray]
 BLOCK_COLUMNS = 192

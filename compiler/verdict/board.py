@@ -10,7 +10,7 @@ from compiler.compare import Arrays, Yardstick
 from compiler.compare.yardstick import zero_of
 from compiler.executor import ExecutionError, Executor
 from compiler.ir.graph import Graph
-from compiler.ops.evaluator import sizes_of
+from compiler.ir.ops.evaluator import sizes_of
 from compiler.quant.statistics import resized
 from compiler.result import BoardOutput, BoardRun
 

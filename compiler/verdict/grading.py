@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from compiler.compare import OutputScore
-from compiler.report import OutputAccuracy, Verdict
+from compiler.report.schema import OutputAccuracy, Verdict
 from compiler.verdict.trials import Trials
 
 GOOD_ERROR, BAD_ERROR = 0.1, 0.25

@@ -17,9 +17,9 @@ from compiler.errors import CompileError
 from compiler.importers import ImportedModel
 from compiler.importers.files import ModelFile, open_model
 from compiler.ir.graph import Graph
-from compiler.ops import evaluate
+from compiler.ir.ops import evaluate
 from compiler.options import CompileOptions
-from compiler.passes.preprocess import surroundings
+from compiler.preprocess.steps import surroundings
 from compiler.verdict import runtimes
 from compiler.verdict.handover import hand_over
 

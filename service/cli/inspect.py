@@ -64,11 +64,11 @@ def _kmodel_facts(file: Path) -> dict[str, Any]:
 
 
 def _disassembly(module: Module) -> str:
-    from compiler import stackvm
-    from compiler.k230 import isa
+    from compiler.targets import cpu
+    from compiler.targets.k230.emit import isa
 
     if module.kind == "stackvm":
-        return stackvm.listing(module)
+        return cpu.listing(module)
     if module.kind != "k230":
         return "The instructions of this kind of module are not known.\n"
     return "\n".join(

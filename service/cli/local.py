@@ -9,7 +9,7 @@ from compiler.options import CompileOptions
 from service.cli.progress import OnProgress
 
 if TYPE_CHECKING:
-    from compiler.summary import ModelSummary
+    from compiler.report.summary import ModelSummary
 
 
 class LocalCompile:

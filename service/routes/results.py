@@ -16,7 +16,7 @@ from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from sqlalchemy import select
 
-from compiler.report import Report
+from compiler.report.schema import Report
 from service.context import Context, Server
 from service.lookup import FoundJob
 from service.problems import documented

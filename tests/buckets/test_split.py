@@ -3,18 +3,18 @@
 import numpy as np
 import pytest
 
-from compiler import rules
+from compiler import optimise as rules
 from compiler.buckets import split
 from compiler.buckets.sizes import bucket_sizes
 from compiler.importers import import_model
 from compiler.ir.dims import Variable, symbol
 from compiler.ir.graph import post_order
+from compiler.ir.naming import name_all
+from compiler.ir.ops import OPS, evaluate, make, run
+from compiler.ir.ops.evaluator import sizes_of
 from compiler.kmodel import write_kmodel
-from compiler.ops import OPS, evaluate, make, run
-from compiler.ops.evaluator import sizes_of
 from compiler.options import CompileOptions
-from compiler.passes.naming import name_all
-from compiler.stackvm import generate
+from compiler.targets.cpu import generate
 from tests.buckets.models import MODELS
 from tests.oracle import assert_close, assert_matches_onnx_runtime, graph_of, onnx_runtime, placeholder
 from tests.random_graphs import DRAWN_OPS, chain, single_op

@@ -7,10 +7,10 @@ import numpy as np
 
 from compiler.calibration import open_samples
 from compiler.ir.graph import Graph
+from compiler.ir.ops import make
 from compiler.ir.types import TensorType
-from compiler.ops import make
 from compiler.options import CompileOptions
-from compiler.passes.preprocess import preprocess
+from compiler.preprocess.steps import preprocess
 
 
 def model(dtype="float32", **shapes):

@@ -8,9 +8,9 @@ from PIL import ExifTags, Image, ImageOps
 from compiler.errors import CompileError
 from compiler.ir.dims import Variable, symbol
 from compiler.ir.graph import Graph
-from compiler.ops import evaluate, make
+from compiler.ir.ops import evaluate, make
 from compiler.options import CompileOptions
-from compiler.passes.preprocess import preprocess
+from compiler.preprocess.steps import preprocess
 from tests.calibration.sets import model, opened, saved, written
 
 ROWS, COLUMNS = np.indices((16, 24))

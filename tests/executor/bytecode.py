@@ -3,8 +3,8 @@
 import numpy as np
 
 from compiler.kmodel import Function, Module, Tensor, write_kmodel
-from compiler.stackvm.assembler import ConstantPool, number
-from compiler.stackvm.isa import encode
+from compiler.targets.cpu.assembler import ConstantPool, number
+from compiler.targets.cpu.isa import encode
 
 ANY_RESULT = Tensor("float32", (None,))
 """The runtime never holds a result to its listed type."""

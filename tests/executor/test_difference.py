@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.executor import difference
-from compiler.ops import make
+from compiler.ir.ops import make
 from tests.oracle import cpu_kmodel, graph_of, placeholder
 
 

@@ -9,8 +9,8 @@ from compiler import compile_model
 from compiler.executor import ExecutionError, Executor, NotExecutable
 from compiler.executor.stackvm import interpreter
 from compiler.simulator import simulate
-from compiler.stackvm.assembler import ConstantPool, number
-from compiler.stackvm.isa import encode
+from compiler.targets.cpu.assembler import ConstantPool, number
+from compiler.targets.cpu.isa import encode
 from tests.executor.bytecode import kernel_kmodel, kmodel_of
 from tests.oracle import assert_close, assert_executor_agrees, onnx_model, onnx_runtime
 

@@ -10,7 +10,7 @@ from compiler.executor import ExecutionError, Executor, NotExecutable
 from compiler.executor.stackvm.kernels import KERNELS
 from compiler.kmodel.records import TYPE_NAMES
 from compiler.simulator import SimulationError, simulate_many
-from compiler.stackvm.isa import ENUMS
+from compiler.targets.cpu.isa import ENUMS
 from tests.executor.bytecode import kernel_kmodel
 
 F32 = np.float32

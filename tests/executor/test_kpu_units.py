@@ -6,15 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from compiler import kmodel, stackvm
+from compiler import kmodel
 from compiler.executor.errors import ExecutionError, NotExecutable
 from compiler.executor.kpu import KpuModule
 from compiler.ir.graph import Variant
+from compiler.ir.ops import make
 from compiler.ir.types import F16, F32, I8, I16, U8, TensorType
-from compiler.k230.assembler import ARGUMENT_SHIFT, assemble
-from compiler.k230.isa import FORMS
-from compiler.ops import make
 from compiler.simulator import simulate
+from compiler.targets import cpu
+from compiler.targets.k230.emit.assembler import ARGUMENT_SHIFT, assemble
+from compiler.targets.k230.emit.isa import FORMS
 from tests.oracle import graph_of, placeholder
 
 GLB, INPUT, OUTPUT = 1 << 28, 1 << ARGUMENT_SHIFT, 2 << ARGUMENT_SHIFT
@@ -75,7 +76,7 @@ class Bench:
         module, image = self.build()
         x = placeholder("x", image.shape, "uint8")
         y = make("result", make("call", x, function=0, results=(x.type,)), index=0, type=x.type)
-        on_cpu = stackvm.generate([Variant({}, graph_of([x], [y]))])
+        on_cpu = cpu.generate([Variant({}, graph_of([x], [y]))])
         ((want,),) = simulate(kmodel.write_kmodel([on_cpu, module]), [[image]], seconds=60)
         kpu, found = KpuModule(module), {}
         for _ in range(2):  # the second call replays, and looks more up

@@ -9,7 +9,7 @@ import onnxruntime
 
 from compiler.importers import import_model
 from compiler.ir.dims import resolve
-from compiler.ops import evaluate
+from compiler.ir.ops import evaluate
 from compiler.options import CompileOptions
 
 onnxruntime.set_default_logger_severity(4)

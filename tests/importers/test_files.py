@@ -8,7 +8,7 @@ import pytest
 
 from compiler.errors import CompileError
 from compiler.importers import import_model
-from compiler.ops import evaluate
+from compiler.ir.ops import evaluate
 from compiler.options import CompileOptions
 from tests.importers.onnx_models import parse
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from compiler.errors import CompileError
 from compiler.ir.dims import Variable, symbol
 from compiler.ir.graph import Variant
+from compiler.ir.ops import make
 from compiler.ir.types import F16, U8, TensorType
 from compiler.kmodel import KpuFunction, Tensor, kpu_module, read_kmodel, write_kmodel
-from compiler.ops import make
-from compiler.stackvm import generate, listing
+from compiler.targets.cpu import generate, listing
 from tests.oracle import graph_of, placeholder
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from compiler.fake.narrow import narrow
-from compiler.fake.support import refusal
-from compiler.ops import evaluate, make
+from compiler.ir.ops import evaluate, make
+from compiler.targets.k230.layout.narrow import narrow
+from compiler.targets.k230.support import refusal
 from tests.oracle import graph_of, onnx_model, placeholder
 from tests.quant.models import SAME, Model, noise
 

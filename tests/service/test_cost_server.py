@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.random_layers import build
 from service.cost_server import serve_costs
-from tests.cost.servers import cost_server
-from tests.k230.networks import case, conv, image
+from tests.targets.k230.networks import case, conv, image
+from tests.targets.k230.servers import cost_server
 from workers.errors import SetupError
 
 RUNNER = """

@@ -5,10 +5,10 @@ import pytest
 
 from compiler.errors import CompileError
 from compiler.importers import import_model, inspect_model
-from compiler.ops import evaluate
+from compiler.ir.ops import evaluate
 from compiler.options import parse_options
-from compiler.passes.preprocess import preprocess
-from compiler.report import Port
+from compiler.preprocess.steps import preprocess
+from compiler.report.schema import Port
 from service.presets import preset_options
 from tests.user_files import save_convolution
 

@@ -7,11 +7,11 @@ import pytest
 
 from compiler.buckets.bucket import Bucket
 from compiler.importers.onnx.call import BUILDERS
-from compiler.k230.layers.filters import Filter
-from compiler.k230.views import View
-from compiler.quant import filters, formats, lowering
-from compiler.rules import fusion
-from compiler.stackvm.kernels import arithmetic
+from compiler.optimise import fusion
+from compiler.targets.cpu.kernels import arithmetic
+from compiler.targets.k230.emit.views import View
+from compiler.targets.k230.ops.filters import Filter
+from compiler.targets.k230.precision import filters, formats, lowering
 from tests.verdict import models
 
 

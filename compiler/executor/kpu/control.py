@@ -17,7 +17,7 @@ import numpy as np
 
 from compiler.executor.errors import ExecutionError, NotExecutable
 from compiler.executor.kpu.memory import I8, I16, LINE_BYTES, SEGMENT_SHIFT, U8, U16, U32, Addresses
-from compiler.k230.isa import ENUMS, FORMS, Form
+from compiler.targets.k230.emit.isa import ENUMS, FORMS, Form
 
 MAX_REPEATED_BYTES = 4 << 20
 """A function that jumps back over more code than this, in all, is taken to loop for ever."""

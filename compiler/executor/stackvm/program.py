@@ -14,7 +14,7 @@ from compiler.errors import CompileError
 from compiler.executor.errors import ExecutionError
 from compiler.executor.stackvm.constants import Address, tensor_at, type_at
 from compiler.executor.stackvm.kernels import bind
-from compiler.stackvm.isa import decode
+from compiler.targets.cpu.isa import decode
 
 Value: TypeAlias = Any
 """What the stack holds: an array, a tuple of values, a number, an address, an element type, or None."""

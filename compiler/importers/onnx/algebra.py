@@ -9,12 +9,12 @@ import numpy as np
 
 from compiler.importers.building import axis_of
 from compiler.importers.source import Unsupported
+from compiler.ir.builders.selection import along
 from compiler.ir.dims import Dim, highest
 from compiler.ir.graph import Node
+from compiler.ir.ops import dims, make
+from compiler.ir.ops.layout import with_axis
 from compiler.ir.types import F32, I64
-from compiler.ops import dims, make
-from compiler.ops.layout import with_axis
-from compiler.passes.selection import along
 
 MAX_TABLE = 1 << 24
 """Elements in a table of indices or coefficients that is worked out at compile time."""

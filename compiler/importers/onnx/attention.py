@@ -10,7 +10,7 @@ from compiler.importers.onnx.algebra import add, expand, fixed, less, move_axis,
 from compiler.importers.onnx.call import Call, builds
 from compiler.ir.dims import Dim
 from compiler.ir.graph import Node
-from compiler.ops import const, make
+from compiler.ir.ops import const, make
 
 _PLAIN_ATTRIBUTES = {"is_causal", "kv_num_heads", "q_num_heads", "scale", "softmax_precision", "qk_matmul_output_mode"}
 

@@ -12,9 +12,9 @@ from compiler.importers.onnx.call import BUILDERS, Call, builds
 from compiler.importers.onnx.tensors import NUMPY_TYPES, type_name
 from compiler.importers.source import Unsupported
 from compiler.ir.graph import Node
+from compiler.ir.ops import const, make
+from compiler.ir.ops.registry import require
 from compiler.ir.types import I64
-from compiler.ops import const, make
-from compiler.ops.registry import require
 
 
 def _width(x: Node) -> int:

@@ -15,8 +15,8 @@ from compiler.importers.onnx.shape_values import shape_value
 from compiler.importers.source import Unsupported
 from compiler.ir.dims import Dim
 from compiler.ir.graph import Node
-from compiler.ops import InvalidNode
-from compiler.ops.registry import require
+from compiler.ir.ops import InvalidNode
+from compiler.ir.ops.registry import require
 
 
 class Surroundings(Protocol):

@@ -11,8 +11,8 @@ from compiler.importers.onnx.sequences import SEQUENCE
 from compiler.importers.onnx.shape_values import shape_value
 from compiler.importers.source import Unsupported
 from compiler.ir.graph import Node
-from compiler.ops import const, make
-from compiler.ops.registry import require
+from compiler.ir.ops import const, make
+from compiler.ir.ops.registry import require
 
 
 def _decided(condition: Node) -> bool | None:

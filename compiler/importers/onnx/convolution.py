@@ -23,8 +23,8 @@ from compiler.importers.onnx.call import Call, builds
 from compiler.importers.onnx.windows import Window, auto_pad, geometry, spread, stated_windows, windows_over
 from compiler.ir.dims import Dim, product
 from compiler.ir.graph import Node
-from compiler.ops import make
-from compiler.ops.registry import require
+from compiler.ir.ops import make
+from compiler.ir.ops.registry import require
 
 
 def kernel_of(weights: Node) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Any
 from compiler.importers.onnx.proto import FunctionProto, NodeProto
 from compiler.importers.source import Unsupported
 from compiler.ir.graph import Node
-from compiler.ops import InvalidNode
+from compiler.ir.ops import InvalidNode
 
 OPS = (
     "AffineGrid",

@@ -30,8 +30,8 @@ from compiler.importers.onnx.shape_values import shape_value
 from compiler.importers.onnx.tensors import working_type
 from compiler.importers.source import Unsupported
 from compiler.ir.graph import Node
+from compiler.ir.ops import const, dims, make
 from compiler.ir.types import BOOL, F32
-from compiler.ops import const, dims, make
 
 
 def _atan(x: Node) -> Node:

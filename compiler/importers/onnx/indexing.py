@@ -24,12 +24,12 @@ from compiler.importers.onnx.algebra import (
 )
 from compiler.importers.onnx.call import BUILDERS, Call, builds, scalar
 from compiler.importers.source import Unsupported
+from compiler.ir.builders.selection import along
 from compiler.ir.dims import lowest, product
 from compiler.ir.graph import Node
+from compiler.ir.ops import const, dims, make
+from compiler.ir.ops.layout import with_axis
 from compiler.ir.types import I64
-from compiler.ops import const, dims, make
-from compiler.ops.layout import with_axis
-from compiler.passes.selection import along
 
 BUILDERS.update(
     GatherElements=lambda call: make("gather_elements", call[0], call[1], axis=call.axis(0)),

@@ -32,10 +32,10 @@ from compiler.importers.onnx.tensors import working_type
 from compiler.importers.source import Unsupported
 from compiler.ir.dims import Dim, highest, lowest, maximum, minimum, product
 from compiler.ir.graph import Node
+from compiler.ir.ops import const, dims, make
+from compiler.ir.ops.elementwise import broadcast
+from compiler.ir.ops.registry import require
 from compiler.ir.types import BOOL, F32, I64
-from compiler.ops import const, dims, make
-from compiler.ops.elementwise import broadcast
-from compiler.ops.registry import require
 
 FAR = 1 << 40
 """Beyond any axis, yet safe in int64 arithmetic; exporters write "to the end" as the largest int64."""

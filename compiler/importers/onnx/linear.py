@@ -25,9 +25,9 @@ from compiler.importers.onnx.call import Call, builds, scalar
 from compiler.importers.source import Unsupported
 from compiler.ir.dims import product
 from compiler.ir.graph import Node
-from compiler.ops import make
-from compiler.ops.elementwise import broadcast
-from compiler.ops.registry import require
+from compiler.ir.ops import make
+from compiler.ir.ops.elementwise import broadcast
+from compiler.ir.ops.registry import require
 
 MAX_DETERMINANT = 6
 

@@ -16,8 +16,8 @@ from compiler.importers.onnx.sequences import SEQUENCE
 from compiler.importers.onnx.tensors import NUMPY_TYPES, type_name
 from compiler.importers.source import SourceModel, SourceNode, SourceTensor, Unsupported
 from compiler.ir.graph import Node
+from compiler.ir.ops import const
 from compiler.ir.types import F32
-from compiler.ops import const
 
 NEWEST_OPSET = 29
 _PORT_TYPES = {**NUMPY_TYPES, TensorProto.DOUBLE: F32, TensorProto.BFLOAT16: F32}

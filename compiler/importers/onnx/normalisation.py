@@ -9,11 +9,11 @@ from compiler.importers.onnx.algebra import add, div, expand, mul, reduced, resh
 from compiler.importers.onnx.call import Call, builds
 from compiler.importers.onnx.reduction import lp_norm, sum_over
 from compiler.importers.source import Unsupported
+from compiler.ir.builders.selection import along
 from compiler.ir.dims import product
 from compiler.ir.graph import Node
-from compiler.ops import const, make
-from compiler.ops.registry import require
-from compiler.passes.selection import along
+from compiler.ir.ops import const, make
+from compiler.ir.ops.registry import require
 
 
 def _inverse_rms(x: Node, axes: Iterable[int], call: Call) -> Node:

@@ -28,8 +28,8 @@ from compiler.importers.onnx.windows import Window, auto_pad, geometry, stated_w
 from compiler.importers.source import Unsupported
 from compiler.ir.dims import minimum, product
 from compiler.ir.graph import Node
+from compiler.ir.ops import make
 from compiler.ir.types import F32, I64
-from compiler.ops import make
 
 
 def _windows(call: Call) -> tuple[list[Window], list[Window]]:

@@ -15,10 +15,10 @@ from compiler.importers.onnx.convolution import conv
 from compiler.importers.onnx.linear import gemm, matmul
 from compiler.importers.onnx.tensors import type_name, working_type
 from compiler.importers.source import Unsupported
+from compiler.ir.builders.selection import along
 from compiler.ir.graph import Node
+from compiler.ir.ops import make
 from compiler.ir.types import F32, I32, U8
-from compiler.ops import make
-from compiler.passes.selection import along
 
 _NARROW_LIMITS = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
 

@@ -29,8 +29,8 @@ from compiler.importers.onnx.layout import split
 from compiler.importers.onnx.shape_values import shape_value
 from compiler.importers.source import Unsupported
 from compiler.ir.graph import Node
-from compiler.ops import make
-from compiler.ops.registry import require
+from compiler.ir.ops import make
+from compiler.ir.ops.registry import require
 
 _USUAL_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 

@@ -27,8 +27,8 @@ from compiler.importers.onnx.algebra import (
 from compiler.importers.onnx.call import BUILDERS, Call, builds
 from compiler.ir.dims import highest, product
 from compiler.ir.graph import Node
+from compiler.ir.ops import make
 from compiler.ir.types import BOOL, F32
-from compiler.ops import make
 
 
 def lp_norm(x: Node, p: float, total: Callable[[Node], Node]) -> Node:

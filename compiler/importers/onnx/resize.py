@@ -31,12 +31,12 @@ from compiler.importers.onnx.algebra import (
 from compiler.importers.onnx.call import Call, builds
 from compiler.importers.onnx.shape_values import shape_value
 from compiler.importers.source import Unsupported
+from compiler.ir.builders.selection import along
 from compiler.ir.dims import Dim, highest, lowest
 from compiler.ir.graph import Node
+from compiler.ir.ops import const, dims, make
+from compiler.ir.ops.registry import require
 from compiler.ir.types import F32, I64
-from compiler.ops import const, dims, make
-from compiler.ops.registry import require
-from compiler.passes.selection import along
 
 PLAIN_COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 OTHER_COORDINATES = ("half_pixel_symmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize")

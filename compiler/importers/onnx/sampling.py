@@ -33,12 +33,12 @@ from compiler.importers.onnx.convolution import kernel_of
 from compiler.importers.onnx.resize import cubic_weight
 from compiler.importers.onnx.windows import windows_over
 from compiler.importers.source import Unsupported
+from compiler.ir.builders.selection import along
 from compiler.ir.dims import Dim, product
 from compiler.ir.graph import Node
+from compiler.ir.ops import const, dims, make
+from compiler.ir.ops.registry import require
 from compiler.ir.types import F32, I64
-from compiler.ops import const, dims, make
-from compiler.ops.registry import require
-from compiler.passes.selection import along
 
 Tap = tuple[Node, Node]
 """Whole positions along one axis, and their weights."""

@@ -16,8 +16,8 @@ from compiler.importers.onnx.sequences import SEQUENCE, TAKE_SEQUENCES
 from compiler.importers.onnx.tensors import read_tensor
 from compiler.importers.source import Unsupported
 from compiler.ir.graph import Node
-from compiler.ops import InvalidNode, const
-from compiler.ops.registry import require
+from compiler.ir.ops import InvalidNode, const
+from compiler.ir.ops.registry import require
 
 MAX_NESTING = 32
 MAX_UNROLLED_NODES = 100_000

@@ -9,9 +9,9 @@ from compiler.importers.onnx.call import BUILDERS, Call, builds
 from compiler.importers.onnx.layout import split
 from compiler.ir.dims import minimum
 from compiler.ir.graph import Node
+from compiler.ir.ops import const
+from compiler.ir.ops.registry import require
 from compiler.ir.types import BOOL, TensorType
-from compiler.ops import const
-from compiler.ops.registry import require
 
 SEQUENCE = "sequence"
 """The op of a stand-in node whose operands are the items."""

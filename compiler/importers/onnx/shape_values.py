@@ -17,8 +17,8 @@ import numpy as np
 from compiler.ir.constant import SMALL
 from compiler.ir.dims import Dim, Expr, Variable, highest, lowest, maximum, minimum
 from compiler.ir.graph import Node, post_order
-from compiler.ops import OPS, symbolic_value
-from compiler.ops.evaluator import apply
+from compiler.ir.ops import OPS, symbolic_value
+from compiler.ir.ops.evaluator import apply
 
 MAX_NODES = 64
 MAX_DENOMINATOR = 10_000

@@ -20,9 +20,9 @@ from compiler.importers.onnx.algebra import (
 from compiler.importers.onnx.call import Call, builds
 from compiler.ir.dims import product
 from compiler.ir.graph import Node
+from compiler.ir.ops import const, make
+from compiler.ir.ops.registry import require
 from compiler.ir.types import F32
-from compiler.ops import const, make
-from compiler.ops.registry import require
 
 
 def _transform(x: Node, length: int, inverse: bool, onesided: bool) -> Node:

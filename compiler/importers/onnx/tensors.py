@@ -10,9 +10,9 @@ from compiler.errors import CompileError
 from compiler.importers.files import OpenNeighbour
 from compiler.importers.onnx.proto import TensorProto
 from compiler.importers.source import Unsupported
+from compiler.ir.ops.build import MAX_TENSOR_BYTES
+from compiler.ir.ops.registry import require
 from compiler.ir.types import F32, I8, U8
-from compiler.ops.build import MAX_TENSOR_BYTES
-from compiler.ops.registry import require
 
 NUMPY_TYPES: dict[int, np.dtype] = {
     getattr(TensorProto, name.upper()): np.dtype(name if name != "float" else F32)

@@ -10,8 +10,8 @@ from compiler.importers.onnx.algebra import narrow, pad_axis, reshape, steps, un
 from compiler.importers.onnx.call import Call
 from compiler.ir.dims import Dim, maximum, minimum, product
 from compiler.ir.graph import Node
-from compiler.ops.layout import with_axis
-from compiler.ops.registry import require
+from compiler.ir.ops.layout import with_axis
+from compiler.ir.ops.registry import require
 
 
 @dataclass(frozen=True)

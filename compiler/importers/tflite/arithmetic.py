@@ -13,9 +13,9 @@ from compiler.importers.tflite.lowering import leave
 from compiler.importers.tflite.operation import BUILDERS, CLAMPS, Builder, Operation, builds, clamped, swapped
 from compiler.ir.dims import product
 from compiler.ir.graph import Node
+from compiler.ir.ops import make
+from compiler.ir.ops.registry import require
 from compiler.ir.types import BOOL, F32
-from compiler.ops import make
-from compiler.ops.registry import require
 
 _ON_FLOATS = {
     "CEIL": "ceil",

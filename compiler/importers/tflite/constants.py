@@ -9,8 +9,8 @@ import numpy as np
 from compiler.importers.source import Unsupported
 from compiler.importers.tflite.model import Sparsity, Tensor
 from compiler.importers.tflite.schema import DTYPES
+from compiler.ir.ops.registry import require
 from compiler.ir.types import F32
-from compiler.ops.registry import require
 
 WEIGHT_TYPES = ("INT4", "BFLOAT16")
 """Types that only a constant may have."""

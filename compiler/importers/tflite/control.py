@@ -5,7 +5,7 @@ from __future__ import annotations
 from compiler.importers.source import Unsupported
 from compiler.importers.tflite.operation import BUILDERS, Operation, builds
 from compiler.ir.graph import Node
-from compiler.ops import make
+from compiler.ir.ops import make
 
 BUILDERS["STABLEHLO_COMPOSITE"] = lambda op: op.lowering.call(op.options["decomposition"], op.every)
 

@@ -13,10 +13,10 @@ from compiler.importers.source import Unsupported
 from compiler.importers.tflite.operation import Operation, builds, part, with_new_axis, without_axes
 from compiler.ir.dims import Dim, is_static, maximum
 from compiler.ir.graph import Node
+from compiler.ir.ops import make
+from compiler.ir.ops.registry import require
+from compiler.ir.ops.resize import sampling
 from compiler.ir.types import F32
-from compiler.ops import make
-from compiler.ops.registry import require
-from compiler.ops.resize import sampling
 
 SAME = 0
 MAX_DEPTH_TAPS = 64

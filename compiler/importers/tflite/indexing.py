@@ -9,9 +9,9 @@ from compiler.importers.source import Unsupported
 from compiler.importers.tflite.operation import BUILDERS, Operation, builds, counting, part, with_new_axis
 from compiler.ir.dims import Dim, maximum, minimum, product
 from compiler.ir.graph import Node
+from compiler.ir.ops import const, dims, make
+from compiler.ir.ops.registry import require
 from compiler.ir.types import BOOL, F32, I32, I64
-from compiler.ops import const, dims, make
-from compiler.ops.registry import require
 
 BUILDERS["EMBEDDING_LOOKUP"] = lambda op: make("gather", op[1], _indices(op[0]), axis=0)
 BUILDERS["GATHER_ND"] = lambda op: make("gather_nd", op[0], _indices(op[1]))

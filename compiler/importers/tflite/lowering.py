@@ -13,9 +13,9 @@ from compiler.importers.tflite.refusals import refusal
 from compiler.importers.tflite.schema import DTYPES
 from compiler.importers.tflite.spectra import COMPLEX, MOVERS, move_parts
 from compiler.ir.graph import Node
+from compiler.ir.ops import InvalidNode, const, make
+from compiler.ir.ops.registry import require
 from compiler.ir.types import F32
-from compiler.ops import InvalidNode, const, make
-from compiler.ops.registry import require
 
 MAX_NESTING = 16
 MAX_INLINED = 50_000

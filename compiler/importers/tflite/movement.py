@@ -23,10 +23,10 @@ from compiler.importers.tflite.operation import (
 )
 from compiler.ir.dims import Dim, highest, lowest, maximum, minimum, product
 from compiler.ir.graph import Node
+from compiler.ir.ops import const, dims, make
+from compiler.ir.ops.elementwise import broadcast
+from compiler.ir.ops.registry import require
 from compiler.ir.types import F32, I32
-from compiler.ops import const, dims, make
-from compiler.ops.elementwise import broadcast
-from compiler.ops.registry import require
 
 _SIMPLE: dict[str, Builder] = {
     "SHAPE": lambda op: dims(op[0].shape, op.stated_dtype()),

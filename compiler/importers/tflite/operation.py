@@ -16,9 +16,9 @@ from compiler.importers.tflite.model import Operator, Tensor
 from compiler.importers.tflite.schema import DTYPES
 from compiler.ir.dims import Dim, highest, is_static, lowest
 from compiler.ir.graph import Node
+from compiler.ir.ops import const, make, symbolic_value
+from compiler.ir.ops.registry import require
 from compiler.ir.types import F32
-from compiler.ops import const, make, symbolic_value
-from compiler.ops.registry import require
 
 Builder = Callable[["Operation"], Node | Sequence[Node]]
 BUILDERS: dict[str, Builder] = {}

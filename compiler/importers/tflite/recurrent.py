@@ -19,9 +19,9 @@ from compiler.importers.tflite.operation import (
 )
 from compiler.ir.dims import Dim, highest
 from compiler.ir.graph import Node
+from compiler.ir.ops import make
+from compiler.ir.ops.registry import require
 from compiler.ir.types import F32
-from compiler.ops import make
-from compiler.ops.registry import require
 
 MAX_STEPS = 1024
 OPERATORS_PER_STEP = 8

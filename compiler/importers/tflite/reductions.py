@@ -6,8 +6,8 @@ from compiler.importers.building import axis_of
 from compiler.importers.tflite.operation import Operation, builds, flipped, part, without_axes
 from compiler.ir.dims import highest, product
 from compiler.ir.graph import Node
+from compiler.ir.ops import make
 from compiler.ir.types import F32
-from compiler.ops import make
 
 _KINDS = {"MEAN": "mean", "SUM": "sum", "REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_PROD": "prod"}
 _LOGICAL_KINDS = {"REDUCE_ANY": "max", "REDUCE_ALL": "min"}

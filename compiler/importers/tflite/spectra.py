@@ -10,9 +10,9 @@ from compiler.importers.source import Unsupported
 from compiler.importers.tflite.operation import BUILDERS, Operation, builds, part, with_new_axis, without_axes
 from compiler.ir.dims import minimum
 from compiler.ir.graph import Node
+from compiler.ir.ops import make
+from compiler.ir.ops.registry import require
 from compiler.ir.types import F32
-from compiler.ops import make
-from compiler.ops.registry import require
 
 COMPLEX = "COMPLEX64"
 READERS = ("REAL", "IMAG", "COMPLEX_ABS")

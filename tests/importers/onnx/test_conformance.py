@@ -7,7 +7,7 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 from compiler.errors import CompileError
-from compiler.ops import evaluate
+from compiler.ir.ops import evaluate
 from tests.importers.onnx_models import imported
 
 

@@ -6,7 +6,7 @@ import pytest
 from onnxruntime import quantization
 
 from compiler.importers import inspect_model
-from compiler.ops import evaluate
+from compiler.ir.ops import evaluate
 from tests.importers.onnx_models import assert_matches_runtime, imported, ops_of, parse, runtime
 
 NETWORK = """(float[1,3,8,8] x) => (float[1,5] y) {

@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from compiler.errors import CompileError
 from compiler.importers import import_model, inspect_model
 from compiler.importers.tflite.schema import OPERATOR_NAMES, TYPE_NAMES
-from compiler.ops import evaluate
+from compiler.ir.ops import evaluate
 from compiler.options import CompileOptions
 from compiler.simulator import simulate_many
 from tests.importers.tflite import cases

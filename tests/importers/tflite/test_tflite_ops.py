@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from compiler.importers import import_model, supported_ops
-from compiler.ops import evaluate
+from compiler.ir.ops import evaluate
 from compiler.options import CompileOptions
 from compiler.simulator import simulate_many
 from tests.importers.tflite.cases import CASES

@@ -7,8 +7,8 @@ import onnxruntime
 import pytest
 
 from compiler import CompileError, compile_model
-from compiler.stackvm.assembler import ConstantPool
-from compiler.stackvm.isa import encode
+from compiler.targets.cpu.assembler import ConstantPool
+from compiler.targets.cpu.isa import encode
 from service.cli.run import run
 from tests.executor.bytecode import kmodel_of
 from tests.user_files import FRAMES, kpuforge, save_convolution

@@ -1,0 +1,1 @@
+"""Builders of ops that take several nodes."""

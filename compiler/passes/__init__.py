@@ -1,1 +1,0 @@
-"""Graph transformations that are not rewrites."""

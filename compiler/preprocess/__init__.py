@@ -1,0 +1,1 @@
+"""Preprocessing and postprocessing, built into the graph."""

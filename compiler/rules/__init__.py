@@ -1,5 +1,0 @@
-"""Rewrites by family, as data, and the two stages that run on the e-graph: `optimise` and `placement.place`."""
-
-from compiler.rules.optimiser import RULES, Optimised, optimise
-
-__all__ = ["RULES", "Optimised", "optimise"]

@@ -1,0 +1,223 @@
+"""A function under construction: tasks in program order, each with the memory that it reads and writes.
+
+Layers say only what they touch. Who waits for whom follows from that, here and in `memory`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from compiler.ir.types import U8
+from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230.emit.views import Address, Box, Buffer, Extent, View, boxes, chunk_size, round_up, whole
+
+Instruction = tuple[Any, ...]
+"""A mnemonic, then values in the order of its fields: numbers, Addresses, shapes and enum names."""
+
+ENGINES = {
+    "l2_load": "load",
+    "l2_load_w": "load",
+    "l2_store": "store",
+    "dm_load_l1": "dm_input",
+    "dm_load_w": "dm_weights",
+    "dm_load_act0": "dm_table",
+    "dm_store_of": "dm_output",
+    "pu_compute": "pu",
+    "pu_forward_psum": "pu",
+    "pu_pdp0_compute": "pdp0",
+    "act0_compute": "act0",
+    "mfu_act1_compute": "act1",
+    "mfu_pdp1_compute": "mfu",
+    "mfu_transpose": "mfu",
+    "ai2d_compute": "ai2d",
+}
+"""The instructions that start work, and the engine that each runs on."""
+STORAGE_TYPES = {"uint8": "i8", "int8": "i8", "int16": "i16", "float16": "fp16"}
+WEIGHT_ALIGNMENT = 96
+"""Weights start at a multiple of 24 bytes, and their zero points at a multiple of 32."""
+TRANSFER_BYTES = 48 << 10
+CONSTANT_TASKS = 4000
+"""A constant that has lain unused for this many tasks is loaded again rather than kept."""
+EVERYTHING: Extent = (0, 1 << 62, 0, 1 << 62)
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    """Instructions that are issued together: one transfer, one MFU step or one pass of the PU."""
+
+    queue: str
+    instructions: Sequence[Instruction]
+    cycles: int
+    signal: str | None
+    """The engine whose step ends last. None for a pass that only accumulates: its tile's last pass speaks for it."""
+    layer: str = ""
+    ddr_bytes: int = 0
+    macs: int = 0
+    lead: int = 0
+    """Cycles of loading operands, which overlap with the task before it."""
+    act0_cycles: int = 0
+    """Of its cycles, those in which ACT0 works. The PU and PDP0 share it."""
+    on_pdp0: bool = False
+    index: int = 0
+    waits: list[tuple[str, Task]] = field(default_factory=list)
+    """An engine of this task, and a task that must end before that engine starts."""
+
+
+class Rdata:
+    """The KPU module's constants, each stored once however many functions use it."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[bytes, int] = {}
+        self.nbytes = 0
+
+    def address_of(self, data: bytes) -> Address:
+        if data not in self._offsets:
+            self._offsets[data] = self.nbytes
+            self.nbytes += round_up(len(data), hw.LINE_BYTES)
+        return Address(Buffer("rdata", len(data), 1), self._offsets[data])
+
+    def to_bytes(self) -> bytes:
+        return b"".join(part for data in self._offsets for part in (data, bytes(-len(data) % hw.LINE_BYTES)))
+
+
+@dataclass(frozen=True)
+class Blob:
+    """Constants that are loaded together: plain bytes, then rows of `lanes` bytes that the load spreads to 24."""
+
+    plain: bytes
+    narrow: bytes = b""
+    lanes: int = hw.PU_INPUTS
+
+    @property
+    def narrow_start(self) -> int:
+        return round_up(len(self.plain), WEIGHT_ALIGNMENT)
+
+    @property
+    def nbytes(self) -> int:
+        return self.narrow_start + len(self.narrow) // self.lanes * hw.PU_INPUTS
+
+
+class Program:
+    def __init__(self, rdata: Rdata) -> None:
+        self.tasks: list[Task] = []
+        self.buffers: list[Buffer] = []
+        self.layer = ""
+        """The layer that new tasks are accounted to."""
+        self.psum_readers: dict[int, Task] = {}
+        """By byte offset, the task that last read each half of the PSUM buffer."""
+        self.constant_budget = 0
+        """A constant is kept while fewer bytes than this have been loaded since its last use."""
+        self._rdata = rdata
+        self._open: dict[Buffer, None] = {}  # read by the PU's unfinished tile
+        self._kept: dict[Blob, tuple[Buffer, int]] = {}
+        self._constant_bytes = 0
+        self._half = 0
+
+    def add(
+        self, task: Task, reads: Sequence[tuple[str, View | Buffer]] = (), write: View | Buffer | None = None
+    ) -> Task:
+        """Append `task`, which waits for whoever wrote what its engines read."""
+        task.index, task.layer = len(self.tasks), task.layer or self.layer
+        self.tasks.append(task)
+        for engine, source in reads:
+            buffer, (first, last, start, end) = _cover(source)
+            found = set()
+            for (c0, c1, e0, e1), writer in reversed(buffer.writes):
+                if c0 <= last and first <= c1 and e0 <= end and start <= e1 and writer.signal not in found:
+                    found.add(writer.signal)
+                    task.waits.append((engine, writer))
+            self._open[buffer] = None
+        if write is not None:
+            buffer, extent = _cover(write)
+            if not buffer.writes:
+                buffer.first_use = task.index
+                self.buffers.append(buffer)
+            buffer.writes.append((extent, task))
+            self._open[buffer] = None
+        if task.signal:
+            for buffer in self._open:
+                buffer.last_use, buffer.last_tasks[task.signal] = task.index, task
+            self._open.clear()
+        return task
+
+    def still_reading(self, buffer: Buffer) -> None:
+        """The next tile reads `buffer` too, but only what the same engines have waited for already."""
+        self._open[buffer] = None
+
+    def next_psum_half(self) -> int:
+        self._half ^= hw.PSUM_HALF_BYTES
+        return self._half ^ hw.PSUM_HALF_BYTES
+
+    def constant(self, blob: Blob) -> Address:
+        """Where `blob` lies in the GLB. It is loaded unless it was used a short while ago."""
+        buffer, then = self._kept.get(blob, (None, 0))
+        if (
+            buffer is None
+            or self._constant_bytes - then + blob.nbytes > self.constant_budget
+            or len(self.tasks) - buffer.last_use > CONSTANT_TASKS
+        ):
+            buffer = Buffer("transient", blob.nbytes, blob.nbytes)
+            self._load_blob(blob, buffer)
+            self._constant_bytes += blob.nbytes
+        self._kept[blob] = buffer, self._constant_bytes
+        return Address(buffer, 0)
+
+    def _load_blob(self, blob: Blob, buffer: Buffer) -> None:
+        def load(count: int, *instructions: Instruction) -> None:
+            cycles = hw.DDR_LATENCY_CYCLES + round_up(count, hw.LINE_BYTES) // hw.DDR_BYTES_PER_CYCLE
+            self.add(Task("load", instructions, cycles, "load", ddr_bytes=count), write=buffer)
+
+        source, step = self._rdata.address_of(blob.plain), hw.MAX_DIM + 1 - hw.LINE_BYTES
+        for start in range(0, len(blob.plain), step):
+            row = (1, 1, min(step, len(blob.plain) - start))
+            conf = ("l2_load_conf", row, row, "i8", "i8")
+            load(row[2], conf, ("l2_load", Address(buffer, start), source.plus(start), (1, *row)))
+        source, step = self._rdata.address_of(blob.narrow), hw.MAX_WEIGHT_LOAD // hw.PU_INPUTS * blob.lanes
+        for start in range(0, len(blob.narrow), step):
+            count = min(step, len(blob.narrow) - start)
+            target = Address(buffer, blob.narrow_start + start // blob.lanes * hw.PU_INPUTS)
+            spreading = ("l2_load_w_conf", count, count, "i8", "i8", 0)
+            load(count, spreading, ("l2_load_w", target, source.plus(start), blob.lanes - 1))
+
+    def transfer(self, source: View, target: View) -> None:
+        """Copy between DDR and the GLB."""
+        queue, ddr = ("load", source) if source.buffer.in_ddr else ("store", target)
+        glb_type = STORAGE_TYPES[source.dtype.name]
+        for chunk in boxes(whole(source.shape), chunk_size(source.shape, TRANSFER_BYTES // ddr.itemsize)):
+            for box in expressible(chunk, (source, target)):
+                a, b, far = source(box), target(box), ddr(box)
+                instructions = (
+                    (f"l2_{queue}_conf", b.layout(), a.layout(), glb_type, "fp32" if ddr.widened else glb_type),
+                    (f"l2_{queue}", b.address, a.address, a.shape),
+                )
+                on_bus = hw.DDR_LATENCY_CYCLES + far.beats() * hw.LINE_BYTES // hw.DDR_BYTES_PER_CYCLE
+                cycles = max(on_bus, a.beats(), b.beats())
+                self.add(Task(queue, instructions, cycles, queue, ddr_bytes=far.size * far.itemsize), [(queue, a)], b)
+
+
+def _cover(memory: View | Buffer) -> tuple[Buffer, Extent]:
+    return (memory, EVERYTHING) if isinstance(memory, Buffer) else (memory.buffer, memory.extent())
+
+
+def broadcast_box(box: Box, shape: Sequence[int]) -> Box:
+    """The part of an operand of `shape` that the result's `box` reads."""
+    return tuple(span if size > 1 else range(1) for span, size in zip(box, shape, strict=True))
+
+
+def expressible(box: Box, views: Sequence[View]) -> Iterator[Box]:
+    """`box`, cut along its outer axes until a stride register can describe that part of every view."""
+    if all(view(broadcast_box(box, view.shape)).layout() for view in views):
+        yield box
+        return
+    axis = next(axis for axis, span in enumerate(box) if len(span) > 1)
+    for index in box[axis]:
+        yield from expressible((*box[:axis], range(index, index + 1), *box[axis + 1 :]), views)
+
+
+def as_bytes(*arrays: np.ndarray, alignment: int = 1) -> bytes:
+    data = b"".join(np.ascontiguousarray(array).view(U8).tobytes() for array in arrays)
+    return data + bytes(-len(data) % alignment)

@@ -1,0 +1,1 @@
+"""Fitting tensors of any rank to the KPU's four axes."""

@@ -1,0 +1,103 @@
+"""Transposed convolution: the PU scatters one tap at a time into the PSUM buffer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from compiler.ir.ops.convolution import scatter
+from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230.emit.program import Program
+from compiler.targets.k230.emit.views import Address, Box, Shape, View, new_view, pieces, relative, shape_of, whole
+from compiler.targets.k230.ops.conv import Filtered
+from compiler.targets.k230.ops.elementwise import copy
+from compiler.targets.k230.ops.filters import Block, Chunk
+from compiler.targets.k230.ops.pu import Tile, Window
+
+
+def smallest_canvas(extent: Shape, strides: Shape, pads: Sequence[Shape]) -> int:
+    """An upper bound on the accumulators that one result pixel needs."""
+    return math.prod(
+        (-(-e // s) - 1) * s + max(e, s) + max(0, -min(sides))
+        for e, s, sides in zip(extent, strides, pads, strict=True)
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConvTranspose(Filtered):
+    """The filter has at least two taps: silicon forwards PSUM only after a pass that added to it."""
+
+    def evaluate(self, *operands: np.ndarray) -> np.ndarray:
+        x, weights = operands[0] - np.float32(self.input_zero), self.filter.centred()
+        return self.activate(scatter(x, weights, self.strides, self.pads, self.dilations, self.filter.groups))
+
+    def _inputs(self, axis: int, outputs: range, length: int) -> range:
+        stride, before = self.strides[axis], self.pads[axis][0]
+        stop = min(max((outputs.stop - 1 + before) // stride + 1, 1), length)
+        return range(min(max(-((self.extent[axis] - 1 - outputs.start - before) // stride), 0), stop - 1), stop)
+
+    def _canvas(self, axis: int, outputs: range, length: int) -> range:
+        """The result positions that PSUM holds for `outputs`. Those outside `outputs` lack some taps."""
+        inputs, stride, before = self._inputs(axis, outputs, length), self.strides[axis], self.pads[axis][0]
+        reached = inputs.start * stride - before, inputs[-1] * stride - before + self.extent[axis]
+        return range(min(reached[0], outputs.start), max(reached[1], outputs.stop))
+
+    def needs(self, box: Box, shapes: Sequence[Shape]) -> list[Box]:
+        return [(box[0], range(shapes[0][1]), *(self._inputs(a, box[2 + a], shapes[0][2 + a]) for a in (0, 1)))]
+
+    def cycles(self, shapes: Sequence[Shape], result: Shape) -> int:
+        passes = len(self.filter.lanes) * self.filter.taps * len(self.planes)
+        pixels = result[0] * result[2] * result[3]
+        return len(self.filter.block_outputs) * (pixels * passes // math.prod(self.strides) + pixels)
+
+    def _cuts(self, box: Box, shape: Shape) -> tuple[list[range], list[range]]:
+        """The cut of rows and columns that makes the least work."""
+        options = []
+        for axis in 0, 1:
+            span, stride, length = box[2 + axis], self.strides[axis], shape[2 + axis]
+            sizes = {1, len(span), *(stride * round(1.2**k) for k in range(39))}
+            cuts = [pieces(span, size) for size in sorted(sizes) if size <= min(len(span), hw.PSUM_PIXELS)]
+            inputs = [[len(self._inputs(axis, part, length)) for part in cut] for cut in cuts]
+            canvases = [max(len(self._canvas(axis, part, length)) for part in cut) for cut in cuts]
+            options.append(list(zip(cuts, inputs, canvases, strict=True)))
+        fitting = (
+            (sum(down[1]) * sum(across[1]) + hw.PU_OUTPUTS * len(down[0]) * len(across[0]), down[0], across[0])
+            for down, across in product(*options)
+            if down[2] * across[2] <= hw.PSUM_PIXELS
+            and max(down[1]) * max(across[1]) * self.input_dtype.itemsize <= hw.L1_BYTES
+        )
+        return min(fitting, key=lambda option: option[0])[1:]
+
+    def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
+        (needed,), shape = self.needs(box, shapes), shapes[0]
+        cuts = self._cuts(box, shape)
+        for chunk, image, rows, columns in product(self.filter.chunks, pieces(box[0], 1), *cuts):
+            at = program.constant(chunk.blob)
+            (inputs,) = self.needs((image, box[1], rows, columns), shapes)
+            canvas = self._canvas(0, rows, shape[2]), self._canvas(1, columns, shape[3])
+            for block in chunk.blocks:
+                out = target(relative((image, block.outputs, rows, columns), box))
+                cropped = canvas != (rows, columns)
+                sink = new_view("transient", self.dtype, (*out.shape[:2], *shape_of(canvas))) if cropped else out
+                tile = Tile(program, (*out.shape[:2], *shape_of(inputs[2:])), block.groups, scatter_to=sink.shape[2:])
+                corner = [inputs[2 + a].start * self.strides[a] - self.pads[a][0] - canvas[a].start for a in (0, 1)]
+                self._scatter(tile, sources[0](relative(inputs, needed)), chunk, at, block, corner, len(canvas[1]))
+                tile.finish(at.plus(block.table), self.filter.shift, sink)
+                if cropped:
+                    copy(program, sink((*whole(out.shape[:2]), *relative((rows, columns), canvas))), out)
+
+    def _scatter(
+        self, tile: Tile, source: View, chunk: Chunk, at: Address, block: Block, corner: list[int], width: int
+    ) -> None:
+        window = Window(0, (source.shape[2], source.shape[3]), strides=self.strides)
+        for run, lanes in enumerate(self.filter.lanes):
+            first = block.first_input + lanes.first
+            tile.load(source((range(1), range(first, first + block.groups * lanes.width), *whole(window.size))), True)
+            for (rows, columns, tap), plane in product(self.filter.pieces, self.planes):
+                y, x = corner[0] + rows.start * self.dilations[0], corner[1] + columns.start * self.dilations[1]
+                weights = self.filter.for_pass(chunk, at, block, run, plane.weights, tap, (1, 1))
+                tile.multiply(weights, window, plane, y * width + x)

@@ -1,0 +1,107 @@
+"""The search for a convolution's tile shape, by the timing model's cost. Equal layers are searched once."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230.emit.views import even_size
+
+Pair = tuple[int, int]
+TILE_CYCLES = 24
+"""What issuing a tile's extra instructions is reckoned to cost."""
+WIDTHS_TRIED = 10
+
+
+class Problem(NamedTuple):
+    size: Pair
+    """Of the result, after any second stage."""
+    strides: Pair
+    extents: tuple[Pair, Pair]
+    """What one result pixel reads of the input: through the whole kernel, and through its largest piece."""
+    source: Pair
+    """The input's real size."""
+    dense: Pair
+    """The widths at which rows of the input, and of the result, follow each other without a gap; else 0."""
+    lanes: int
+    runs: int
+    """Loads of `lanes` channels to a tile."""
+    taps: int
+    pieces: int
+    planes: int
+    input_bytes: int
+    output_bytes: int
+    outputs: int
+    stage: str = ""
+    """What reads the tile from PSUM: "table", "pdp0", or nothing."""
+    stage_window: tuple[Pair, Pair, Pair] = ((1, 1), (1, 1), (hw.MAX_DIM, hw.MAX_DIM))
+    """PDP0's kernel and strides, and the size of the PU's result."""
+
+
+class Tiling(NamedTuple):
+    cycles: int
+    """For one block of output channels."""
+    size: Pair
+    load_each_piece: bool
+
+
+def _covered(size: Pair, strides: Pair, extent: Pair, limit: Pair) -> Pair:
+    return min((size[0] - 1) * strides[0] + extent[0], limit[0]), min((size[1] - 1) * strides[1] + extent[1], limit[1])
+
+
+def _beats(channels: int, size: Pair, dense: int, itemsize: int) -> int:
+    runs, run = (1, size[0] * size[1]) if size[1] == dense else size
+    return channels * runs * -(-run * itemsize // hw.LINE_BYTES)
+
+
+def _tile_cycles(p: Problem, size: Pair, each_piece: bool) -> int | None:
+    kernel, strides, limit = p.stage_window
+    computed = _covered(size, strides, kernel, limit)
+    loaded, pixels = _covered(computed, p.strides, p.extents[each_piece], p.source), computed[0] * computed[1]
+    if pixels > (hw.PSUM_HALF_PIXELS if p.stage else hw.PSUM_PIXELS):
+        return None
+    if loaded[0] * loaded[1] * p.input_bytes > hw.L1_BYTES:
+        return None
+    loads = (p.pieces if each_piece else 1) * (_beats(p.lanes, loaded, p.dense[0], p.input_bytes) + hw.STEP_CYCLES)
+    passes = p.planes * (max(pixels, p.outputs) * p.taps + p.pieces * hw.STEP_CYCLES)
+    pu, results = p.runs * max(passes, loads), size[0] * size[1]
+    store = _beats(p.outputs, size, p.dense[1], p.output_bytes)
+    if p.stage == "table":
+        return max(pu, store, results * p.outputs // hw.MFU_ELEMENTS_PER_CYCLE) + TILE_CYCLES
+    if p.stage == "pdp0":
+        pdp0 = max(results * -(-math.prod(kernel) // hw.PDP0_TAPS_PER_CYCLE), pixels, store)
+        return min(max(pdp0, pu + max(results, store)), max(pu, pdp0 + pixels)) + 2 * TILE_CYCLES
+    return pu + max(store - pixels, 0) + TILE_CYCLES
+
+
+def _tallest(p: Problem, width: int, each_piece: bool) -> int:
+    low, high = 0, min(p.size[0], hw.PSUM_PIXELS)
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if _tile_cycles(p, (middle, width), each_piece) else (low, middle - 1)
+    return low
+
+
+def _total(p: Problem, size: Pair, each_piece: bool) -> int:
+    cuts = [((step, length // step), (length % step, 1)) for length, step in zip(p.size, size, strict=True)]
+    return sum(
+        down * across * (_tile_cycles(p, (rows, columns), each_piece) or 0)
+        for (rows, down), (columns, across) in product(*cuts)
+        if rows and columns
+    )
+
+
+@lru_cache(maxsize=4096)
+def best_tiling(p: Problem) -> Tiling:
+    found = []
+    for each_piece in (False, True)[: 1 + (p.pieces > 1)]:
+        limits = {p.size[1], *(round(hw.PSUM_PIXELS / 1.25**k) for k in range(32))}
+        widths = sorted({even_size(p.size[1], most) for most in limits}, reverse=True)
+        fitting = [width for width in widths if _tile_cycles(p, (1, width), each_piece)]
+        for width in fitting[:WIDTHS_TRIED]:
+            size = even_size(p.size[0], _tallest(p, width, each_piece)), width
+            found.append(Tiling(_total(p, size, each_piece), size, each_piece))
+    return min(found, key=lambda tiling: tiling.cycles)

@@ -1,0 +1,1 @@
+"""Where each tensor lives, which layers run together, and in what order."""

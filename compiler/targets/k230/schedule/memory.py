@@ -1,0 +1,99 @@
+"""Addresses for buffers, by liveness, and the waits that reusing an address brings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230.emit.program import WEIGHT_ALIGNMENT, Task
+from compiler.targets.k230.emit.views import Buffer
+from compiler.targets.k230.schedule.groups import DoesNotFit
+
+PAGE_BYTES = 16 * WEIGHT_ALIGNMENT
+GLB_PAGES = (hw.GLB_BYTES - hw.ARGUMENT_TABLE_BYTES) // PAGE_BYTES
+COOLING_TASKS = 24
+"""If there is room, a tensor's place is left alone this long, so that its next owner need not wait for its readers."""
+_NEVER = 1 << 30
+
+
+def allocate(buffers: Sequence[Buffer]) -> int:
+    """`buffers` are in order of first use. Returns the bytes of DDR scratch. Raises DoesNotFit."""
+    resident = [buffer for buffer in buffers if buffer.home == "resident"]
+    if _pack(resident, COOLING_TASKS) > GLB_PAGES // 2 and _pack(resident, 0) > GLB_PAGES:
+        raise DoesNotFit("the resident tensors")
+    in_glb = [buffer for buffer in buffers if not buffer.in_ddr]
+    _place_transients(in_glb, resident)
+    _order_reuse(in_glb, GLB_PAGES)
+    scratch = [buffer for buffer in buffers if buffer.home == "scratch"]
+    pages = _pack(scratch, 0)
+    _order_reuse(scratch, pages)
+    return pages * PAGE_BYTES
+
+
+def _pages(buffer: Buffer) -> slice:
+    start = buffer.address // PAGE_BYTES
+    return slice(start, start + -(-buffer.nbytes // PAGE_BYTES))
+
+
+def _pack(buffers: Sequence[Buffer], cooling: int) -> int:
+    """Largest first, each at the lowest address that is free for all its life. Returns the pages used."""
+    ordered = sorted(buffers, key=lambda buffer: -buffer.nbytes)
+    first = np.array([buffer.first_use for buffer in ordered])
+    last = np.array([buffer.last_use + cooling for buffer in ordered])
+    starts, stops = np.zeros((2, len(ordered)), np.int64)
+    for index, buffer in enumerate(ordered):
+        rivals = np.flatnonzero((first[:index] <= last[index]) & (last[:index] >= first[index]))
+        at, size = 0, -(-buffer.nbytes // PAGE_BYTES)
+        for start, stop in sorted(zip(starts[rivals].tolist(), stops[rivals].tolist(), strict=True)):
+            if start - at >= size:
+                break
+            at = max(at, stop)
+        starts[index], stops[index], buffer.address = at, at + size, at * PAGE_BYTES
+    return int(stops.max(initial=0))
+
+
+def _place_transients(buffers: Sequence[Buffer], resident: Sequence[Buffer]) -> None:
+    """Each goes where memory has been free for longest. That alone prefetches weights and doubles buffers."""
+    busy_until = np.full(GLB_PAGES, -1, np.int32)
+    coming = 0
+    for buffer in buffers:
+        if buffer.home == "resident":
+            coming += 1
+        else:
+            free_at = busy_until.copy()
+            for index in range(coming, len(resident)):
+                if resident[index].first_use > buffer.last_use:
+                    break
+                free_at[_pages(resident[index])] = _NEVER
+            free_at = _window_maxima(free_at, -(-buffer.nbytes // PAGE_BYTES))
+            if not len(free_at) or free_at.min() >= buffer.first_use:
+                raise DoesNotFit("a band or a chunk of weights")
+            buffer.address = (len(free_at) - 1 - int(free_at[::-1].argmin())) * PAGE_BYTES
+        busy_until[_pages(buffer)] = buffer.last_use
+
+
+def _window_maxima(values: np.ndarray, width: int) -> np.ndarray:
+    covered = 1
+    while covered < width:
+        step = min(covered, width - covered)
+        values, covered = np.maximum(values[step:], values[:-step]), covered + step
+    return values
+
+
+def _order_reuse(buffers: Sequence[Buffer], pages: int) -> None:
+    """Whoever writes a buffer waits until those that lay there before it are done with."""
+    owners = np.full(pages, -1, np.int32)
+    for number, buffer in enumerate(buffers):
+        latest: dict[str, Task] = {}
+        for owner in sorted(set(owners[_pages(buffer)].tolist()) - {-1}):
+            for engine, task in buffers[owner].last_tasks.items():
+                if engine not in latest or latest[engine].index < task.index:
+                    latest[engine] = task
+        started = set()
+        for _, writer in buffer.writes:
+            if writer.signal and writer.signal not in started:  # an engine's later writes follow its first
+                started.add(writer.signal)
+                writer.waits += [(writer.signal, task) for engine, task in latest.items() if engine != writer.signal]
+        owners[_pages(buffer)] = number
