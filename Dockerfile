@@ -4,6 +4,7 @@ COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY compiler compiler
 COPY workers workers
 COPY service service
+COPY kpuforge kpuforge
 # On x86-64, "server,verify" adds the vendor's simulator for the option `verify`.
 ARG EXTRAS=server
 RUN python -m venv /opt/kpuforge \

@@ -11,11 +11,11 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.graph_generator import random_model
 from compiler.importers import import_model
 from compiler.ir.graph import Graph
 from compiler.options import CompileOptions, parse_options
 from compiler.rules import optimise
+from tests.generators.graphs import random_model
 
 SMALL, LARGE = 200, 2000
 MAX_RATIO = 15

@@ -13,10 +13,10 @@ import sys
 import numpy as np
 import onnxruntime
 
-from benchmarks.graph_generator import random_inputs, random_model
 from compiler import CompileError, compile_model
 from compiler.executor import Executor
 from compiler.simulator import simulate
+from tests.generators.graphs import random_inputs, random_model
 
 TOLERANCE = {"cpu": 1e-4, "k230": 0.06}
 """Of the relative error of any output. The KPU computes in 8 bits."""

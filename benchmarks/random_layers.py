@@ -18,7 +18,6 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.layer_generator import KINDS, Case, random_case
 from compiler import kmodel, stackvm
 from compiler.compare import Agreement
 from compiler.cost import Merger, merger
@@ -39,6 +38,7 @@ from compiler.quant.lowering import Lowered
 from compiler.quant.quantiser import Quantiser, calibrate
 from compiler.quant.scheme import Scheme
 from compiler.simulator import SimulationError, simulate_many
+from tests.generators.layers import KINDS, Case, random_case
 
 FLOAT_ERROR = 0.08
 """Relative. Rounding to 8 bits stays well below it, and a misplaced element goes far above."""

@@ -13,9 +13,9 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.graph_generator import random_inputs, random_model
-from benchmarks.networks import classifier, detector, images
 from compiler import compile_model
+from tests.generators.graphs import random_inputs, random_model
+from tests.generators.networks import classifier, detector, images
 
 FRAMES = {"preprocess": True, "mean": [0.5] * 3, "std": [0.25] * 3, "swapRB": True}
 OPTIONS: dict[str, dict[str, Any]] = {

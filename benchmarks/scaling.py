@@ -9,8 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.networks import classifier, detector
 from benchmarks.suite import Measured, measure, write_model
+from tests.generators.networks import classifier, detector
 
 MAX_RATIO, MAX_PEAK_MB = 12, 2048
 TENFOLD = {

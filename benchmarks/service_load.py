@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from service.example import example_files
+from service.starters.example import example_files
 from tests.api_users import User, sample, small_model
 from tests.backends import DEPLOYMENTS, deployed
 from tests.job_rows import add_jobs

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import networks
+from tests.generators import networks
 
 ACCOUNTANT = """
 import resource, subprocess, sys

@@ -65,7 +65,7 @@ def simulate_many(
         "OMP_NUM_THREADS": "1",
     }
     with tempfile.TemporaryDirectory(prefix="kpuforge-simulator-") as folder:
-        command = [sys.executable, "-m", "compiler.simulator", str(seconds)]
+        command = [sys.executable, "-m", "kpuforge._child", "compiler.simulator", str(seconds)]
         child = subprocess.run(command, input=pickle.dumps(checked), cwd=folder, env=environment, capture_output=True)
     if child.returncode:
         raise SimulationError(f"The simulator did not start: {_last_words(child.stderr)}")

@@ -11,7 +11,7 @@ from typing import Any
 from compiler.report import Port
 from service.text import printable
 
-_BOARD = files("service") / "board"
+_BOARD = files(__package__) / "board"
 README_WIDTH = 80
 OPEN_DIMENSIONS = (
     "This kmodel has open dimensions. Never ask the runtime for its input or output shapes or descriptions: that ends "

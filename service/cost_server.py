@@ -26,7 +26,7 @@ from compiler.cost.client import MAX_MILLISECONDS, SOURCE_HEADER
 from compiler.cost.estimate import milliseconds
 from compiler.errors import CompileError
 from compiler.kmodel import read_kmodel
-from service.uploads import FormField, receive_form
+from service.api.jobs.uploads import FormField, receive_form
 from workers.errors import SetupError
 from workers.limits import Limits
 

@@ -1,6 +1,6 @@
 """`python -m service.first_token` gives a new team server its admin, and does nothing on later starts."""
 
-from service.tokens import create_token, token_required
+from service.api.accounts.tokens import create_token, token_required
 from workers.settings import load_settings
 from workers.store.database import open_database
 

@@ -89,7 +89,7 @@ class Server(Process):
 
     def start(self):
         """After a kill, on the same port."""
-        code = f"from service.server import serve; serve(port={self.port}, workers={self.workers})"
+        code = f"from service.api.server import serve; serve(port={self.port}, workers={self.workers})"
         self.command = [sys.executable, "-c", code]
         super().start()
         self.port = int(self.until_it_prints(r"serving on http://127.0.0.1:(\d+)\n")[1])
@@ -112,7 +112,7 @@ class Server(Process):
             yield
 
     def create_token(self, name, admin=False):
-        from service.tokens import create_token
+        from service.api.accounts.tokens import create_token
 
         with self.settings_in_force():
             return create_token(name, admin)

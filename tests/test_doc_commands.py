@@ -72,7 +72,7 @@ def test_the_yolo_walk_through(follow, tmp_path):
     assert np.load(tmp_path / "boxes.npz")["output_0"].shape == (1, 7, 256)
 
 
-@pytest.mark.parametrize(("page", "made"), [("cli", ["client"]), ("from-nncase", ["python", "flags"])])
+@pytest.mark.parametrize(("page", "made"), [("cli", ["local", "client"]), ("from-nncase", ["python", "flags"])])
 def test_the_other_pages(follow, tmp_path, page, made):
     follow(f"docs/{page}.md", ". .venv/bin/activate", "kpuforge example")
     assert all(is_kmodel(tmp_path / f"{name}.kmodel") for name in made)

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from service.example import example_files
+from service.starters.example import example_files
 from tests.servers import PATIENCE, environment
 
 COMMAND = [sys.executable, "-m", "service.cli"]

@@ -32,7 +32,7 @@ def configure_logging(settings: Settings) -> None:
     handler.setFormatter(_Formatter(as_json))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
-    for package in ("service", "workers"):
+    for package in ("kpuforge", "service", "workers"):
         logging.getLogger(package).setLevel(logging.INFO)
     if not as_json:
         # A line for each request would bury the jobs on a person's screen.

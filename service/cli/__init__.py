@@ -34,7 +34,7 @@ class _LazyGroup(TyperGroup):
         if cmd_name not in COMMANDS:
             return None
         module, summary = COMMANDS[cmd_name]
-        command = typer.main.get_group(import_module(f"service.cli.{module}").app).commands[cmd_name]
+        command = typer.main.get_group(import_module(f"{__name__}.{module}").app).commands[cmd_name]
         command.help = f"{summary}\n\n{command.help or ''}"
         return command
 

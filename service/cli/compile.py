@@ -14,7 +14,7 @@ from service.cli import files, new_app
 from service.cli.flags import SpacedNumbers, flag_values, with_option_flags
 from service.cli.local import LocalCompile
 from service.cli.progress import progress_bar, summary
-from service.presets import PRESETS, preset_options
+from service.starters.presets import PRESETS, preset_options
 
 _DUMP_OPTIONS = ("dump_ir", "dump_asm", "dump_quant_error", "export_quant_scheme")
 

@@ -15,7 +15,7 @@ app = new_app()
 
 @app.command()
 def example(folder: Annotated[Path, Argument(file_okay=False, help="Where to put them.")] = Path("example")) -> None:
-    from service.example import example_files
+    from service.starters.example import example_files
 
     contents = {folder / name: data for name, data in example_files().items()}
     for path, data in contents.items():

@@ -5,7 +5,7 @@ from typing import Any
 
 from compiler.options import CompileOptions
 from service.cli.flags import flag
-from service.presets import PRESETS
+from service.starters.presets import PRESETS
 
 _HEADINGS = {
     "model": "The model",

@@ -21,7 +21,7 @@ def serve(
     data_dir: DataDir = None,
     workers: Annotated[int | None, Option(min=0, help="How many compiles run at once; 0 for the API only.")] = None,
 ) -> None:
-    from service import server
+    from service.api import server
 
     server.serve(host, port, data_dir, workers)
 

@@ -20,7 +20,7 @@ def create(
     data_dir: DataDir = None,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    from service.tokens import create_token
+    from service.api.accounts.tokens import create_token
 
     print(create_token(name, admin, data_dir))
 
@@ -28,7 +28,7 @@ def create(
 @token.command("list")
 def list_all(data_dir: DataDir = None) -> None:
     """Show who has a token."""
-    from service.tokens import list_tokens
+    from service.api.accounts.tokens import list_tokens
 
     for info in list_tokens(data_dir):
         print(info.name, "admin" if info.admin else "user", f"{info.created_at:%F}", sep="\t")
@@ -37,6 +37,6 @@ def list_all(data_dir: DataDir = None) -> None:
 @token.command()
 def revoke(name: Name, data_dir: DataDir = None) -> None:
     """End a token. Its jobs stay."""
-    from service.tokens import revoke_token
+    from service.api.accounts.tokens import revoke_token
 
     revoke_token(name, data_dir)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from benchmarks.layer_generator import Case
 from compiler.ir.graph import Graph
 from compiler.ir.types import F32, TensorType
 from compiler.ops import const, make
 from compiler.passes.naming import name_all
+from tests.generators.layers import Case
 
 
 def image(*shape, name="x"):

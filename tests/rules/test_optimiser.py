@@ -236,7 +236,7 @@ def test_dumps_show_matches_the_e_graph_and_costs():
 
 def test_the_result_does_not_depend_on_the_hash_seed():
     script = (
-        "from benchmarks.graph_generator import random_model; from compiler.importers import import_model;"
+        "from tests.generators.graphs import random_model; from compiler.importers import import_model;"
         "from compiler.options import CompileOptions; from compiler.rules import optimise;"
         "from compiler.ir.text import to_text;"
         "r = optimise(import_model(random_model(1, 300).SerializeToString(), CompileOptions()).graph);"

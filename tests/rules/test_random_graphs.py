@@ -1,12 +1,12 @@
 import onnxruntime
 import pytest
 
-from benchmarks.graph_generator import random_inputs, random_model
 from benchmarks.random_graphs import TOLERANCE, error_on_simulator
 from compiler.importers import import_model
 from compiler.ops import evaluate
 from compiler.options import CompileOptions
 from compiler.rules import optimise
+from tests.generators.graphs import random_inputs, random_model
 from tests.rules.drawing import assert_close, ops
 
 

@@ -1,4 +1,4 @@
-from benchmarks.fault_drill import kill_everything_in_turn
+from tests.fault_drill import kill_everything_in_turn
 
 
 def test_every_job_ends_once_with_the_right_bytes_while_each_part_is_killed(tmp_path):

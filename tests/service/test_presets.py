@@ -9,7 +9,7 @@ from compiler.ops import evaluate
 from compiler.options import parse_options
 from compiler.passes.preprocess import preprocess
 from compiler.report import Port
-from service.presets import preset_options
+from service.starters.presets import preset_options
 from tests.user_files import save_convolution
 
 PIXEL = np.array([255, 51, 0], np.uint8)

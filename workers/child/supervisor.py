@@ -38,7 +38,7 @@ class Supervisor:
                 ours, theirs = socket.socketpair()
                 with theirs:
                     process = subprocess.Popen(
-                        [sys.executable, "-P", "-u", "-m", "workers.child.warm_parent"],
+                        [sys.executable, "-P", "-u", "-m", "kpuforge._child", "workers.child.warm_parent"],
                         stdin=theirs.fileno(),
                         env=harmless | {"OPENBLAS_NUM_THREADS": "1"},  # It forks, so it must have no threads.
                         start_new_session=True,  # Ctrl-C is for the worker to act on.

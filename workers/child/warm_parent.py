@@ -29,7 +29,7 @@ from workers.limits import MB
 
 
 def main() -> None:
-    for module in pkgutil.walk_packages(compiler.__path__, "compiler."):
+    for module in pkgutil.walk_packages(compiler.__path__[:1], f"{compiler.__name__}."):
         # The compiler imports much only on demand. What fails here fails again in the job that needs it.
         with suppress(Exception):
             importlib.import_module(module.name)

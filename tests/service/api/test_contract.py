@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from service.tokens import list_tokens, revoke_token
+from service.api.accounts.tokens import list_tokens, revoke_token
 from tests.api_users import User, problem, sample, small_model
 from tests.servers import PATIENCE
 

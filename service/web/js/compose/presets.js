@@ -1,4 +1,4 @@
-// Presets, from the file that the command line reads too (service/presets.py).
+// Presets, from the file that the command line reads too (service/starters/presets.py).
 import { html } from "../ui.js";
 import { same } from "./options.js";
 

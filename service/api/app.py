@@ -13,12 +13,12 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
 
-from service.access import authenticate
-from service.context import Context
-from service.metrics import Metrics
-from service.middleware import Envelope
-from service.problems import documented, explain
-from service.routes import about, health, jobs, models, results
+from service.api.accounts.access import authenticate
+from service.api.context import Context
+from service.api.metrics import Metrics
+from service.api.middleware import Envelope
+from service.api.problems import documented, explain
+from service.api.routes import about, health, jobs, models, results
 from service.schemas import JobEvent, Problem
 
 
@@ -57,7 +57,7 @@ def create_app(context: Context) -> FastAPI:
         app.include_router(resource.router, dependencies=[Depends(authenticate)], responses=guarded)
     app.include_router(health.router)
     # As the fallback and not a mount, which would also claim the API's paths for methods that they lack.
-    app.router.default = StaticFiles(directory=Path(__file__).with_name("web"), html=True, check_dir=False)
+    app.router.default = StaticFiles(directory=Path(__file__).parents[1] / "web", html=True, check_dir=False)
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, lambda _, error: explain(error))
     app.add_exception_handler(405, _wrong_method)

@@ -12,13 +12,13 @@ from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from sqlalchemy import select
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
-from service import submission
-from service.access import Caller
-from service.context import Context, Server
-from service.lookup import Cursor, FoundJob, PageSize, find, find_job, page
-from service.problems import documented
+from service.api.accounts.access import Caller
+from service.api.context import Context, Server
+from service.api.jobs import submission
+from service.api.jobs.lookup import Cursor, FoundJob, PageSize, find, find_job, page
+from service.api.jobs.uploads import receive_form, request_body
+from service.api.problems import documented
 from service.schemas import Job, JobEvent, JobLinks, JobPage
-from service.uploads import receive_form, request_body
 from workers.broker import wake_a_worker
 from workers.outcome import UNFINISHED, Status
 from workers.store.history import Record, change

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from service.inspection import Inspector
-from service.rate_limit import RateLimit
-from service.watcher import Watcher
+from service.api.accounts.rate_limit import RateLimit
+from service.api.jobs.inspection import Inspector
+from service.api.jobs.watcher import Watcher
 from workers.broker import celery_app
 from workers.child.supervisor import Supervisor
 from workers.settings import Settings

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from importlib.resources import files
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from compiler.errors import CompileError
@@ -10,7 +10,7 @@ from compiler.errors import CompileError
 if TYPE_CHECKING:
     from compiler.summary import ModelSummary
 
-PRESETS: dict[str, dict[str, Any]] = json.loads((files("service") / "web" / "presets.json").read_bytes())
+PRESETS: dict[str, dict[str, Any]] = json.loads((Path(__file__).parents[1] / "web" / "presets.json").read_bytes())
 
 
 def preset_options(name: str, inspect: Callable[[], "ModelSummary"]) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import uvicorn
 
-from service.access import is_loopback
-from service.app import create_app
-from service.context import Context
-from service.tokens import token_required
+from service.api.accounts.access import is_loopback
+from service.api.accounts.tokens import token_required
+from service.api.app import create_app
+from service.api.context import Context
 from workers.errors import SetupError
 from workers.logs import configure_logging
 from workers.runner import Worker, on_stop_signal

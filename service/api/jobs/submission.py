@@ -9,11 +9,11 @@ from fastapi import HTTPException
 from sqlalchemy import Connection, insert, select
 
 from compiler.options import CompileOptions, parse_options
-from service import quotas
-from service.context import Context
-from service.lookup import find, new_id
-from service.tokens import User
-from service.uploads import Form, FormField
+from service.api.accounts import quotas
+from service.api.accounts.tokens import User
+from service.api.context import Context
+from service.api.jobs.lookup import find, new_id
+from service.api.jobs.uploads import Form, FormField
 from workers.store import cache
 from workers.store.attachments import Role, attach, attached
 from workers.store.database import Now, upsert

@@ -9,8 +9,8 @@ from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 
-from service.context import Server
-from service.problems import documented, retry_later
+from service.api.context import Server
+from service.api.problems import documented, retry_later
 from service.schemas import Health, Readiness
 from workers import broker
 from workers.store.presence import live_slots

@@ -8,8 +8,8 @@ import time
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from service.metrics import Metrics
-from service.problems import explain
+from service.api.metrics import Metrics
+from service.api.problems import explain
 
 log = logging.getLogger("service.requests")
 

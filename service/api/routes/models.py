@@ -8,13 +8,13 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from sqlalchemy import update
 
-from service import submission
-from service.access import Caller
-from service.context import Context, Server
-from service.lookup import Cursor, PageSize, find, page
-from service.problems import documented
+from service.api.accounts.access import Caller
+from service.api.context import Context, Server
+from service.api.jobs import submission
+from service.api.jobs.lookup import Cursor, PageSize, find, page
+from service.api.jobs.uploads import receive_form, request_body
+from service.api.problems import documented
 from service.schemas import Model, ModelFile, ModelPage
-from service.uploads import receive_form, request_body
 from workers.store.cache import compiler_build
 from workers.store.files import Blob
 from workers.store.history import Record

@@ -7,12 +7,12 @@ from importlib.metadata import version
 from fastapi import APIRouter
 
 from compiler.options import CompileOptions
-from service import quotas
-from service.access import Caller
-from service.context import Server
+from service.api.accounts import quotas
+from service.api.accounts.access import Caller
+from service.api.accounts.tokens import LOCAL_USER
+from service.api.context import Server
+from service.api.jobs.submission import SERVICE_DEFAULTS
 from service.schemas import Account, Capabilities
-from service.submission import SERVICE_DEFAULTS
-from service.tokens import LOCAL_USER
 
 router = APIRouter(prefix="/v1", tags=["server"])
 

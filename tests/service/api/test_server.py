@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from service.tokens import create_token, revoke_token
+from service.api.accounts.tokens import create_token, revoke_token
 from tests.api_users import Gate, User, log_records, problem, small_model, wait_for_death
 from tests.servers import environment, running_server
 from workers.errors import SetupError

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from service.context import Server
-from service.problems import retry_later
-from service.tokens import LOCAL_USER, User, identify
+from service.api.accounts.tokens import LOCAL_USER, User, identify
+from service.api.context import Server
+from service.api.problems import retry_later
 from workers.limits import named
 
 _bearer = HTTPBearer(auto_error=False, description="From `kpuforge token create`. Required once a token exists.")

@@ -17,9 +17,9 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from sqlalchemy import select
 
 from compiler.report import Report
-from service.context import Context, Server
-from service.lookup import FoundJob
-from service.problems import documented
+from service.api.context import Context, Server
+from service.api.jobs.lookup import FoundJob
+from service.api.problems import documented
 from service.schemas import Dump, DumpList
 from workers.child import protocol
 from workers.limits import MB

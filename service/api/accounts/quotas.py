@@ -5,8 +5,8 @@ from __future__ import annotations
 from fastapi import HTTPException
 from sqlalchemy import Connection, func, select
 
-from service.problems import retry_later
-from service.tokens import User
+from service.api.accounts.tokens import User
+from service.api.problems import retry_later
 from workers.limits import MB, Limits, named
 from workers.outcome import UNFINISHED
 from workers.store.database import upsert

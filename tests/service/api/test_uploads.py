@@ -1,6 +1,6 @@
 import pytest
 
-from service.uploads import plain_name
+from service.api.jobs.uploads import plain_name
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Query, Request
 from sqlalchemy import ColumnElement, Connection, Table, select
 
-from service.access import Caller
-from service.context import Server
-from service.tokens import User
+from service.api.accounts.access import Caller
+from service.api.accounts.tokens import User
+from service.api.context import Server
 from workers.store.history import Record
 from workers.store.tables import jobs
 

@@ -1,0 +1,1 @@
+"""The HTTP server: its routes, and what happens round every request."""

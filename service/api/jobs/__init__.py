@@ -1,0 +1,1 @@
+"""What the routes do with jobs and models: receive, record, find and watch them."""
