@@ -8,13 +8,13 @@ import onnx
 import onnx.parser
 import onnxruntime
 
-from benchmarks import executor
 from compiler.ir.graph import Graph, Variant
 from compiler.ir.types import TensorType
 from compiler.kmodel import write_kmodel
 from compiler.ops import evaluate, make
 from compiler.simulator import SimulationError, simulate, simulate_many
 from compiler.stackvm import generate
+from tests.executor import agreement
 
 
 def onnx_model(text, opset=18, **weights):
@@ -83,8 +83,8 @@ def relative_error(got, want):
 
 def assert_executor_agrees(kmodel, samples, simulated, label=""):
     """The executor gives the simulator's integers, and its floats to within 1e-5 of each output's largest."""
-    gap = executor.difference(kmodel, samples, simulated)
-    assert gap <= executor.TOLERANCE, f"the executor is {gap:.2g} from the simulator {label}"
+    gap = agreement.difference(kmodel, samples, simulated)
+    assert gap <= agreement.TOLERANCE, f"the executor is {gap:.2g} from the simulator {label}"
 
 
 def assert_matches_onnx_runtime(kmodel, model, samples, **tolerances):

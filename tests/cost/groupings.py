@@ -1,6 +1,6 @@
 """Compiles a network with a given merger, and keeps what it chose."""
 
-from benchmarks.random_layers import build
+from tests.k230.builds import build
 
 
 def grouped(network, merge):

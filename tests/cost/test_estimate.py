@@ -1,10 +1,10 @@
 import pytest
 
-from benchmarks.random_layers import build
 from compiler.cost.estimate import function_cycles, milliseconds
 from compiler.errors import CompileError
 from compiler.k230.isa import FORMS
 from tests.generators.layers import LAYERS, random_case
+from tests.k230.builds import build
 from tests.k230.networks import case, conv, image
 
 

@@ -1,11 +1,11 @@
 import pytest
 
-from benchmarks.random_layers import MergeEverything, build, faults
 from compiler.cost import Merger, merger
 from compiler.k230 import function
 from compiler.k230.function import unmerged
 from compiler.ops import make
 from tests.cost.groupings import assert_each_work_runs_once_and_in_order, grouped, sizes
+from tests.k230.builds import MergeEverything, build, faults
 from tests.k230.networks import case, conv, image, pool
 
 

@@ -6,7 +6,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from benchmarks.random_layers import build, faults
 from compiler.cost import Merger, merger
 from compiler.cost.client import CostServer
 from compiler.cost.merge import CHAIN
@@ -21,6 +20,7 @@ from compiler.ops import make
 from compiler.simulator import simulate
 from tests.cost.groupings import assert_each_work_runs_once_and_in_order, grouped, sizes
 from tests.cost.servers import cost_server
+from tests.k230.builds import build, faults
 from tests.k230.networks import case, conv, image, pool
 
 ROOM = 1 << 20

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.executor import difference
 from compiler.ops import make
+from tests.executor.agreement import difference
 from tests.oracle import cpu_kmodel, graph_of, placeholder
 
 

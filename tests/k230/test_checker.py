@@ -2,12 +2,12 @@
 
 import pytest
 
-from benchmarks.random_layers import build
 from compiler.cost.replay import replay
 from compiler.k230.checker import Violation, check
 from compiler.k230.isa import FORMS
 from compiler.kmodel import read_kmodel
 from compiler.ops import const, make
+from tests.k230.builds import build
 from tests.k230.networks import case, conv, image, pool
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from benchmarks.random_layers import build, build_cramped, faults
 from compiler.ops import const, make
 from tests.generators.layers import LAYERS, random_case
+from tests.k230.builds import build, build_cramped, faults
 from tests.k230.networks import case, conv, image, pool
 
 

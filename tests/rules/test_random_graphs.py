@@ -1,13 +1,13 @@
 import onnxruntime
 import pytest
 
-from benchmarks.random_graphs import TOLERANCE, error_on_simulator
 from compiler.importers import import_model
 from compiler.ops import evaluate
 from compiler.options import CompileOptions
 from compiler.rules import optimise
 from tests.generators.graphs import random_inputs, random_model
 from tests.rules.drawing import assert_close, ops
+from tests.rules.on_simulator import TOLERANCE, error_on_simulator
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -3,9 +3,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from benchmarks.random_layers import build
 from service.cost_server import serve_costs
 from tests.cost.servers import cost_server
+from tests.k230.builds import build
 from tests.k230.networks import case, conv, image
 from workers.errors import SetupError
 
