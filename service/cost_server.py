@@ -26,7 +26,7 @@ from compiler.errors import CompileError
 from compiler.kmodel import read_kmodel
 from compiler.targets.k230.online_cost.client import MAX_MILLISECONDS, SOURCE_HEADER
 from compiler.targets.k230.online_cost.estimate import milliseconds
-from service.uploads import FormField, receive_form
+from service.api.jobs.uploads import FormField, receive_form
 from workers.errors import SetupError
 from workers.limits import Limits
 

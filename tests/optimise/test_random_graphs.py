@@ -1,13 +1,13 @@
 import onnxruntime
 import pytest
 
-from benchmarks.graph_generator import random_inputs, random_model
-from benchmarks.random_graphs import TOLERANCE, error_on_simulator
 from compiler.importers import import_model
 from compiler.ir.ops import evaluate
 from compiler.optimise import optimise
 from compiler.options import CompileOptions
+from tests.generators.graphs import random_inputs, random_model
 from tests.optimise.drawing import assert_close, ops
+from tests.optimise.on_simulator import TOLERANCE, error_on_simulator
 
 
 @pytest.mark.parametrize("seed", range(60))

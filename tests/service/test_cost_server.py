@@ -3,8 +3,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from benchmarks.random_layers import build
 from service.cost_server import serve_costs
+from tests.targets.k230.builds import build
 from tests.targets.k230.networks import case, conv, image
 from tests.targets.k230.servers import cost_server
 from workers.errors import SetupError

@@ -2,12 +2,12 @@
 
 import pytest
 
-from benchmarks.random_layers import build
 from compiler.ir.ops import const, make
 from compiler.kmodel import read_kmodel
 from compiler.targets.k230.checker import Violation, check
 from compiler.targets.k230.emit.isa import FORMS
 from compiler.targets.k230.online_cost.replay import replay
+from tests.targets.k230.builds import build
 from tests.targets.k230.networks import case, conv, image, pool
 
 

@@ -1,10 +1,10 @@
 import pytest
 
-from benchmarks.layer_generator import LAYERS, random_case
-from benchmarks.random_layers import build
 from compiler.errors import CompileError
 from compiler.targets.k230.emit.isa import FORMS
 from compiler.targets.k230.online_cost.estimate import function_cycles, milliseconds
+from tests.generators.layers import LAYERS, random_case
+from tests.targets.k230.builds import build
 from tests.targets.k230.networks import case, conv, image
 
 

@@ -1,10 +1,10 @@
 import pytest
 
-from benchmarks.random_layers import MergeEverything, build, faults
 from compiler.ir.ops import make
 from compiler.targets.k230.emit import function
 from compiler.targets.k230.emit.function import unmerged
 from compiler.targets.k230.online_cost import Merger, merger
+from tests.targets.k230.builds import MergeEverything, build, faults
 from tests.targets.k230.groupings import assert_each_work_runs_once_and_in_order, grouped, sizes
 from tests.targets.k230.networks import case, conv, image, pool
 

@@ -6,7 +6,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from benchmarks.random_layers import build, faults
 from compiler.ir.ops import make
 from compiler.simulator import simulate
 from compiler.targets.k230 import hardware as hw
@@ -19,6 +18,7 @@ from compiler.targets.k230.ops.conv import Conv
 from compiler.targets.k230.ops.mfu import Transpose
 from compiler.targets.k230.schedule.merge import CHAIN
 from compiler.targets.k230.schedule.provider import Candidate
+from tests.targets.k230.builds import build, faults
 from tests.targets.k230.groupings import assert_each_work_runs_once_and_in_order, grouped, sizes
 from tests.targets.k230.networks import case, conv, image, pool
 from tests.targets.k230.servers import cost_server
