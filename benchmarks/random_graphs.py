@@ -13,7 +13,7 @@ import sys
 import numpy as np
 
 from compiler import CompileError
-from tests.rules.on_simulator import TOLERANCE, error_on_simulator
+from tests.optimise.on_simulator import TOLERANCE, error_on_simulator
 
 
 def main() -> int:

@@ -14,7 +14,7 @@ import traceback
 from pathlib import Path
 
 from tests.generators.layers import KINDS, random_case
-from tests.k230.builds import build, build_cramped, faults
+from tests.targets.k230.builds import build, build_cramped, faults
 
 
 def main() -> int:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from compiler.ops import make
+from compiler.ir.ops import make
 from tests.executor.agreement import difference
 from tests.oracle import cpu_kmodel, graph_of, placeholder
 

@@ -4,9 +4,9 @@ import httpx
 import pytest
 
 from service.cost_server import serve_costs
-from tests.cost.servers import cost_server
-from tests.k230.builds import build
-from tests.k230.networks import case, conv, image
+from tests.targets.k230.builds import build
+from tests.targets.k230.networks import case, conv, image
+from tests.targets.k230.servers import cost_server
 from workers.errors import SetupError
 
 RUNNER = """

@@ -16,7 +16,7 @@ from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from sqlalchemy import select
 
-from compiler.report import Report
+from compiler.report.schema import Report
 from service.api.context import Context, Server
 from service.api.jobs.lookup import FoundJob
 from service.api.problems import documented
