@@ -96,7 +96,7 @@ def _compile(
 
     with trace.stage("stackvm"):
         module = cpu.generate(outcome.variants)
-        data = kmodel.write_kmodel([module, *outcome.modules])
+        data = kmodel.write_kmodel([kmodel.marked(module), *outcome.modules])
         if options.dump_asm:
             trace.dump("asm", cpu.listing(module))
     with trace.stage("measure"):

@@ -1,4 +1,4 @@
-"""Which compiler made a kmodel. The runtime looks its sections up by name, so it passes over one that it does not know."""
+"""Which compiler made a kmodel. The runtime finds its sections by name, and passes over any other."""
 
 from dataclasses import replace
 from importlib.metadata import version

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from compiler.kmodel import Module, read_kmodel
+from compiler.kmodel import Module, producer, read_kmodel
 from compiler.kmodel.records import MAGIC, VERSION
 from service.cli import files, new_app
 from service.cli.progress import describe_port
@@ -53,6 +53,7 @@ def _kmodel_facts(file: Path) -> dict[str, Any]:
     return {
         "format": "kmodel",
         "version": VERSION,
+        "compiler": producer(kmodel),
         "bytes": len(data),
         "inputs": [asdict(tensor) for tensor in kmodel.inputs],
         "outputs": [asdict(tensor) for tensor in kmodel.outputs],
@@ -79,6 +80,7 @@ def _disassembly(module: Module) -> str:
 
 def _kmodel_lines(facts: dict[str, Any]) -> list[str]:
     lines = [f"kmodel version {facts['version']}, {facts['bytes']:,} bytes"]
+    lines.append(f"made by {facts['compiler'] or 'a compiler that leaves no mark, such as nncase'}")
     for side in ("input", "output"):
         for index, tensor in enumerate(facts[f"{side}s"]):
             shape = ["?" if size is None else size for size in tensor["shape"]]

@@ -29,7 +29,7 @@ def describe_port(port: Mapping[str, Any]) -> str:
     return f"{printable(port['name'])}: {port['dtype']}[{', '.join(map(str, port['shape']))}]"
 
 
-def summary(report: Mapping[str, Any], output: Path) -> str:
+def summary(report: Mapping[str, Any], output: Path | None) -> str:
     layers = report["layers"]
     on_kpu = sum(layer["placement"] == "kpu" for layer in layers)
     rows = [("input", describe_port(port)) for port in report["inputs"]]
@@ -45,5 +45,5 @@ def summary(report: Mapping[str, Any], output: Path) -> str:
     if verdict:
         rows.append(("verdict", f"{verdict['level']}. {printable(verdict['reason'])}"))
     lines = [f"warning: {printable(warning)}" for warning in report["warnings"] if warning != verdict.get("reason")]
-    lines.append(f"Wrote {output} ({report['kmodel_bytes']:,} bytes)")
+    lines.append(f"{f'Wrote {output}' if output else 'Made a kmodel'} ({report['kmodel_bytes']:,} bytes)")
     return "\n".join(lines + [f"  {label:<9}{text}" for label, text in rows])

@@ -60,7 +60,9 @@ class Simulator:
         self._outputs: list[RuntimeTensor | None] = []
 
     def load_model(self, kmodel: bytes | BinaryIO) -> None:
-        self._executor = Executor(bytes(kmodel) if isinstance(kmodel, bytes | bytearray | memoryview) else kmodel.read())
+        self._executor = Executor(
+            bytes(kmodel) if isinstance(kmodel, bytes | bytearray | memoryview) else kmodel.read()
+        )
         self._inputs, self._outputs = [None] * self.inputs_size, [None] * self.outputs_size
 
     @property
