@@ -14,10 +14,10 @@ from compiler.executor import Executor
 from compiler.executor.signature import checked_inputs
 from compiler.importers import import_model
 from compiler.ir.graph import Graph
+from compiler.ir.ops import evaluate
 from compiler.kmodel import Tensor
-from compiler.ops import evaluate
 from compiler.options import parse_options
-from compiler.passes.preprocess import preprocess
+from compiler.preprocess.steps import preprocess
 from service.nncase.tensors import RuntimeTensor, TensorDesc
 
 

@@ -4,7 +4,7 @@ from importlib.metadata import version
 import numpy as np
 
 from compiler import compile_model
-from compiler.ops import make
+from compiler.ir.ops import make
 from tests.oracle import assert_matches_onnx_runtime, cpu_kmodel, graph_of, onnx_model, placeholder
 from tests.user_files import kpuforge
 
