@@ -75,6 +75,12 @@ class CompileOptions(Preprocessing):
         "Compensate", "quantisation", "Weight rounding. UseSquant and UseAdaRound both mean Compensate."
     )
     samples_count: Size | None = _option(None, "quantisation", "Use at most this many calibration samples.")
+    photo_fit: Literal["stretch", "letterbox", "crop"] = _option(
+        "stretch",
+        "quantisation",
+        "How photos fill the input, as the board will fit its frames: letterbox for detectors, crop for classifiers.",
+    )
+    photo_fill: int = _option(128, "quantisation", "Grey level below or beside a letterboxed photo.", ge=0, le=255)
     target_cosine: float | None = _option(
         None, "quantisation", "Raise sensitive layers to int16 until every output reaches this.", gt=0, le=1
     )

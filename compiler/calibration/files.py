@@ -31,6 +31,10 @@ class File:
     size: int
     open: Callable[[], AbstractContextManager[IO[bytes]]]
 
+    @staticmethod
+    def at(path: Path) -> File:
+        return File(path.name, path.stat().st_size, partial(_open_file, path))
+
     @property
     def suffix(self) -> str:
         return PurePosixPath(self.label).suffix.lower()

@@ -12,6 +12,8 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from compiler.calibration.files import File
+from compiler.calibration.fitting import convert
+from compiler.calibration.framing import Placement, paint, place
 from compiler.errors import CompileError
 from compiler.ir.dims import Expr, highest, resolve
 from compiler.ir.graph import Graph
@@ -36,13 +38,15 @@ _TURNS = {
 
 
 class PhotoReader:
-    """Reads photos for the graph's one input."""
+    """Reads photos for the one input of `graph`, which is the graph after preprocessing."""
 
     def __init__(self, graph: Graph, options: CompileOptions, layout: str) -> None:
         (self._input,) = (x,) = graph.inputs
         self._settings = settings = options.preprocess_inputs.get(x.name, options)
         self._normalise = not options.preprocess
         self._grid = preprocess.own_grid(graph, x) if self._normalise else None
+        self._fit, self._fill = options.photo_fit, options.photo_fill
+        self._built_in = _built_in_letterbox(graph)
         self.warnings: list[str] = []
 
         shape = (1, *x.shape) if x.rank == 3 and (3 in x.shape or x.type.is_static) else x.shape
@@ -69,15 +73,20 @@ class PhotoReader:
             )
         return 0, top
 
-    def read(self, file: File) -> np.ndarray:
+    def read(self, file: File) -> tuple[np.ndarray, Placement]:
+        """What the kmodel is fed for this photo, and where the photo then lies in the image that the model sees."""
         with open_photo(file) as photo:
+            stored = photo.size
             photo.draft(None, (4 * max(map(highest, self._shape[2:])),) * 2)  # a large JPEG decodes faster when scaled
             image = _eight_bit(_upright(photo))
-            batch, channels, height, width = self._frame(image.height, image.width)
-            pixels = np.asarray(image.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR))
+            size = stored if image.size == photo.size else stored[::-1]
+            batch, channels, height, width = self._frame(size[1], size[0])
+            placement = place(size, (width, height), self._fit)
+            pixels = np.asarray(paint(image.convert(_MODES[channels]), placement, self._fill))
         values = self._values(pixels.reshape(height, width, channels)).transpose(2, 0, 1)
         sample = np.broadcast_to(values, (batch, *values.shape)).transpose(preprocess.inverse(self._order))
-        return sample[0] if self._input.rank == 3 else sample
+        array = convert(sample[0] if self._input.rank == 3 else sample, self._input)
+        return array, placement.then(self._built_in) if self._built_in else placement
 
     def _frame(self, height: int, width: int) -> tuple[int, ...]:
         """The NCHW shape for a photo. Open sides keep its proportions as nearly as their ranges allow."""
@@ -105,6 +114,19 @@ class PhotoReader:
                 np.rint(values / self._grid.scale) + self._grid.zero, np.iinfo(dtype).min, np.iinfo(dtype).max
             )
         return values
+
+
+def _built_in_letterbox(graph: Graph) -> Placement | None:
+    """Where a kmodel that takes frames of another size than its model's puts them."""
+    node = next((node for node in graph.nodes if node.name == f"{graph.inputs[0].name}_Letterbox"), None)
+    if node is None:
+        return None
+    resized = node.inputs[0] if node.op == "pad" else node
+    fed = resized.inputs[0] if resized.op == "resize" else resized
+    (h, w), (shown_h, shown_w), (height, width) = (y.type.fixed_shape[2:] for y in (fed, resized, node))
+    return Placement(
+        (w, h), (width, height), (shown_w / w, shown_h / h), ((width - shown_w) // 2, (height - shown_h) // 2)
+    )
 
 
 @contextmanager

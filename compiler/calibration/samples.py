@@ -163,7 +163,7 @@ class _Reader:
 
         photos = self._photos = self._photos or PhotoReader(self._graph, self._options, self._layout)
         with open_photo(file):
-            return _Stack(file.label, 1, lambda _: [photos.read(file)])
+            return _Stack(file.label, 1, lambda _: [photos.read(file)[0]])
 
     def _from_arrays(self, label: str, named: Mapping[str, Any], describe: Callable[[Any], Any]) -> _Stack:
         if not self._graph.inputs:
