@@ -61,6 +61,8 @@ class CompileOptions(Preprocessing):
     target: Literal["k230", "cpu"] = _option("k230", "model", "k230 uses the KPU; cpu emits StackVM code only.")
     input_shapes: dict[str, list[int | str]] = _option({}, "model", "Fixes or names open dimensions, by input name.")
     output_names: list[str] = _option([], "model", "Cut the model at these tensors.")
+    state: dict[str, str] = _option({}, "model", "For each input that the caller feeds back, the output that feeds it.")
+    state_initial: dict[str, float] = _option({}, "model", "What fills a state input at the first step, if not 0.")
 
     preprocess: bool = _option(False, "preprocess", "Build the preprocessing options into the kmodel.")
     output_layout: Layout = _option("", "preprocess", "Transpose the outputs to this layout.")
@@ -74,13 +76,19 @@ class CompileOptions(Preprocessing):
     finetune_weights_method: Literal["Compensate", "NoFineTuneWeights", "UseSquant", "UseAdaRound"] = _option(
         "Compensate", "quantisation", "Weight rounding. UseSquant and UseAdaRound both mean Compensate."
     )
-    samples_count: Size | None = _option(None, "quantisation", "Use at most this many calibration samples.")
+    samples_count: Size | None = _option(None, "quantisation", "Use at most this many samples, spread over the set.")
     photo_fit: Literal["stretch", "letterbox", "crop"] = _option(
         "stretch",
         "quantisation",
         "How photos fill the input, as the board will fit its frames: letterbox for detectors, crop for classifiers.",
     )
     photo_fill: int = _option(128, "quantisation", "Grey level below or beside a letterboxed photo.", ge=0, le=255)
+    audio_rate: int | None = _option(
+        None, "quantisation", "The model's sample rate in Hz. WAV files are resampled to it.", ge=1000, le=384_000
+    )
+    audio_hop: Size | None = _option(
+        None, "quantisation", "Audio samples from one window to the next, if they overlap."
+    )
     target_cosine: float | None = _option(
         None, "quantisation", "Raise sensitive layers to int16 until every output reaches this.", gt=0, le=1
     )

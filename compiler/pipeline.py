@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from compiler import buckets, kmodel, stackvm
-from compiler.calibration import open_samples
+from compiler.calibration import detection_warnings, open_samples, scaling_warnings, state_pairs
 from compiler.calibration.holdout import hold_back
 from compiler.importers import import_model
 from compiler.options import CompileOptions, parse_options
@@ -19,7 +19,7 @@ from compiler.reporting import Outcome, make_report
 from compiler.result import CompileResult
 from compiler.rules import optimise
 from compiler.trace import Trace
-from compiler.verdict import Original, Subject, choose_trials, measure, verify
+from compiler.verdict import Original, Subject, choose_trials, measure, verify, with_feedback
 
 FLOAT_WARNING = (
     "With no calibration data or quant scheme, this float model was compiled to float code for the CPU. That is "
@@ -40,6 +40,7 @@ def compile_model(
     """Compile an ONNX or TFLite model, given as a path or as bytes. Raises CompileError if the input is at fault.
 
     `calibration` is a path (file, folder or zip), a mapping from input name to array, or a list of these.
+    It may also be a list of arrays for each input, as nncase takes it.
     `on_progress` gets a stage's name and the share of the whole that is done; `on_dump`, a file's name and text.
     """
     options = options if isinstance(options, CompileOptions) else parse_options(options or {})
@@ -64,9 +65,11 @@ def _compile(
         trace.graph(imported.graph)
     with trace.stage("preprocess"):
         source, warnings = preprocess(imported.graph, options, imported.layout)
-        samples = open_samples(() if calibration is None else calibration, source, options, imported.layout)
+        state = state_pairs(source, options)
+        samples = open_samples(() if calibration is None else calibration, source, options, imported.layout, state)
         fitted, changed_ports = stackvm.fit_ports(source)
         trace.warnings += [*imported.warnings, *warnings, *changed_ports, *samples.warnings]
+        trace.warnings += scaling_warnings(imported.graph, options, imported.layout, samples)
         trace.graph(fitted)
     with trace.stage("optimise") as stage:
         optimised = optimise(fitted, trace.details)
@@ -87,6 +90,7 @@ def _compile(
     if for_kpu:
         from compiler.kpu_stages import compile_for_kpu  # a compile for the CPU need not load the back end
 
+        trace.warnings += [] if samples.is_noise else detection_warnings(source, samples)
         outcome = compile_for_kpu(
             variants, fitted, split, trials.description, quant_scheme, options, cost_server, trace
         )
@@ -101,10 +105,11 @@ def _compile(
     with trace.stage("measure"):
         subject = Subject(data, source, for_kpu or fitted.is_quantised, outcome.twin_outputs, outcome.weakest)
         findings = measure(subject, Original(model, imported, options), trials)
+        findings = with_feedback(findings, subject, state, samples.steps)
     if options.verify:
         with trace.stage("verify"):
             findings = verify(subject, findings)
-    report = make_report(graph, data, outcome, findings, options, trace).model_dump(mode="json")
+    report = make_report(graph, data, outcome, findings, options, trace, state).model_dump(mode="json")
     if not (runs := findings.board_runs):
         return CompileResult(data, report, trace.dumps, outcome.quant_scheme)
     sample = runs[0].inputs, [y.values for y in runs[0].outputs]

@@ -106,6 +106,22 @@ class Quantisation(BaseModel):
     mixed_precision: MixedPrecision | None = None
 
 
+class State(BaseModel):
+    """A tensor that the caller copies from an output to an input after each run."""
+
+    input: str
+    output: str
+    initial: int | float = Field(description="Fills the input before the first run.")
+
+
+class Feedback(BaseModel):
+    """The kmodel run on its own state, beside the float model run on its own."""
+
+    steps: int
+    error: float = Field(description="Of the worst output that is not state, over the later half of the steps.")
+    one_step_error: float = Field(description="At the same steps, when the kmodel is given the float model's state.")
+
+
 class Stage(BaseModel):
     name: str
     seconds: float
@@ -122,11 +138,13 @@ class Report(BaseModel):
     warnings: list[str]
     inputs: list[Port]
     outputs: list[Port]
+    state: list[State] = []
     layers: list[Layer] = Field(description="In execution order; of the largest bucket, if there are several.")
     estimate: Estimate
     buckets: list[Bucket] = []
     accuracy: list[OutputAccuracy] = []
     measurement: Measurement | None = None
+    feedback: Feedback | None = None
     quantisation: Quantisation | None = None
     stages: list[Stage]
     rules: dict[str, int] = Field(description="How often each rewrite fired.")

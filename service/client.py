@@ -108,14 +108,14 @@ class Client:
         calibration: FilePath | Sequence[FilePath] | None = None,
         quant_scheme: FilePath | None = None,
     ) -> Job:
-        """Queues a compile. `calibration` is files, folders or zips."""
+        """Queues a compile. `calibration` is files, folders or zips. For a list or a data.yaml, what it names is sent."""
         values = options.model_dump(exclude_unset=True) if isinstance(options, CompileOptions) else dict(options or {})
         parts: list[_Part] = [("options", (None, json.dumps(values).encode()))]
         parts.append(
             ("model_id", (None, model.id.encode())) if isinstance(model, Model) else _file_part("model", model)
         )
         for source in [calibration] if isinstance(calibration, Path | str) else calibration or []:
-            parts += self._folder_parts(Path(source)) if Path(source).is_dir() else [_file_part("calibration", source)]
+            parts += self._calibration_parts(Path(source))
         if quant_scheme:
             parts.append(_file_part("quant_scheme", quant_scheme))
         return self._parsed(Job, "POST", "/v1/jobs", files=parts, headers={"Idempotency-Key": uuid.uuid4().hex})
@@ -170,21 +170,27 @@ class Client:
         listed = self._parsed(DumpList, "GET", f"{_path(job)}/dumps")
         return {dump.name: self._send("GET", dump.url).text for dump in listed.items}
 
-    def _folder_parts(self, folder: Path) -> list[_Part]:
+    def _calibration_parts(self, source: Path) -> list[_Part]:
         """The files that a local compile would read, in its order, so that both give the same kmodel."""
         from compiler.calibration.files import Finder, blamed_on
+        from compiler.calibration.listings import find_rows, is_listing, packed
 
+        if not (source.is_dir() or is_listing(source)):
+            return [_file_part("calibration", source)]
         limits = self.capabilities().limits
         parts: list[_Part] = []
         with ExitStack() as stack:
             try:
-                found = list(Finder(stack).find(folder))
+                rows = find_rows(source, Finder(stack), [])
+                found = [file for row in rows for file in row]
                 size = sum(file.size for file in found)
                 if not found or len(found) > limits.max_files or size > limits.max_upload_mb * MB:
                     raise Refused(
-                        f'"{folder}" holds {len(found)} files ({size // MB} MB). The server takes from 1 to '
+                        f'"{source}" holds {len(found)} files ({size // MB} MB). The server takes from 1 to '
                         f"{limits.max_files} files, of up to {limits.max_upload_mb} MB in all."
                     )
+                if len(found) > len(rows):
+                    return [("calibration", (f"{source.stem}.zip", packed(rows)))]
                 for file in found:
                     with blamed_on(file.label), file.open() as stream:
                         parts.append(("calibration", (file.label, stream.read())))

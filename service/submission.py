@@ -26,7 +26,7 @@ SERVICE_DEFAULTS = {"dump_ir": True, "dump_asm": True, "export_quant_scheme": Tr
 MODEL_FIELDS = {"model": FormField("file", "An ONNX or TFLite model.")}
 JOB_FIELDS = MODEL_FIELDS | {
     "model_id": FormField("text", "In place of `model`: one that is already uploaded."),
-    "calibration": FormField("files", "Images, `.npz`, `.npy`, `.bin`, or zips of them. The extension counts."),
+    "calibration": FormField("files", "Images, WAV, `.npz`, `.npy`, `.bin`, or zips of them. The extension counts."),
     "calibration_from": FormField("text", "A job whose calibration files to use, before any that are uploaded."),
     "options": FormField("text", "A JSON object; `/v1/capabilities` has its schema."),
     "quant_scheme": FormField("file", "Ranges and types to use in place of calibration."),

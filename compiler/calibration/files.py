@@ -20,6 +20,10 @@ MAX_RATIO = 100
 RATIO_FREE_BYTES = 256 << 20
 """Zips may unpack to this much at any ratio: masks and silence do pack a thousandfold."""
 
+PHOTOS = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".pnm"}
+ARRAYS = {".npy", ".npz", ".bin", ".raw"}
+SOUNDS = {".wav"}
+
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
 _DAMAGE = (OSError, EOFError, ValueError, OverflowError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
@@ -39,6 +43,10 @@ class File:
     def suffix(self) -> str:
         return PurePosixPath(self.label).suffix.lower()
 
+    @property
+    def stem(self) -> str:
+        return PurePosixPath(self.label).stem
+
 
 @contextmanager
 def blamed_on(label: str) -> Iterator[None]:
@@ -57,7 +65,7 @@ class Finder:
 
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
-        self._files = self._packed = self._unpacked = 0
+        self._files = self._named = self._packed = self._unpacked = 0
 
     def find(self, path: Path) -> Iterator[File]:
         for found in self._walk(path) if path.is_dir() else [path]:
@@ -83,6 +91,12 @@ class Finder:
                 name.removesuffix(".npy"): File(npz.label, member.file_size, partial(_open_member, npz, member))
                 for name, member in self._members(archive)
             }
+
+    def count_named(self, more: int) -> None:
+        """A listing may name one file many times, so what it names has a limit of its own."""
+        self._named += more
+        if self._named > MAX_FILES:
+            raise CompileError(f"it names over {MAX_FILES:,} files. A few hundred typical samples are enough")
 
     def _walk(self, root: Path) -> list[Path]:
         found: list[Path] = []

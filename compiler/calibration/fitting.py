@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -28,6 +29,23 @@ def pick_keys(keys: Collection[str], inputs: Sequence[Node]) -> list[str]:
     raise CompileError(
         f'it has no array for input "{missing}". It holds {quoted(list(keys))}; the model takes {quoted(names)}'
     )
+
+
+def unnested(lists: Sequence[Sequence[np.ndarray]], graph: Graph) -> list[dict[str, np.ndarray]]:
+    """Samples from a list for each input, as nncase's set_tensor_data takes them, or from a list for each sample."""
+    names = [x.name for x in graph.inputs]
+    if len(names) == 1:
+        return [{names[0]: array} for arrays in lists for array in arrays]
+    readings = []
+    if len({len(arrays) for arrays in lists}) == 1:
+        readings = [rows for rows in (list(zip(*lists, strict=True)), lists) if len(rows[0]) == len(names)]
+    if not readings:
+        raise CompileError(f"it must hold a list for each of {quoted(names)}, all of one length")
+    try:
+        fit_shapes([array.shape for array in readings[0][0]], graph)
+    except CompileError:
+        readings.reverse()
+    return [dict(zip(names, row, strict=True)) for row in readings[0]]
 
 
 def fit_shapes(shapes: Sequence[Shape], graph: Graph) -> tuple[int, list[Shape]]:
@@ -56,6 +74,9 @@ def _fit(shape: Shape, x: Node) -> tuple[int, Shape]:
             sizes = dict(zip(axes, rest, strict=True))
             if all(isinstance(x.shape[axis], Expr) or x.shape[axis] == size for axis, size in sizes.items()):
                 return math.prod(stack), tuple(sizes.get(axis, 1) for axis in range(x.rank))
+    if len(shape) > max(x.rank, 1) and 1 in shape[:2]:  # nested as nncase's scripts have it: [1, N, ...] or [N, 1, ...]
+        with suppress(CompileError):
+            return _fit((shape[0] * shape[1], *shape[2:]), x)
     batch = x.shape[0] if x.shape else None
     if isinstance(batch, int) and batch and shape and shape[1:] == x.shape[1:] and shape[0] % batch == 0:
         return shape[0] // batch, (batch, *shape[1:])

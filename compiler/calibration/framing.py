@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 from PIL import Image
 
 Size = tuple[int, int]
@@ -46,17 +47,15 @@ def place(photo: Size, frame: Size, fit: str) -> Placement:
     return Placement(photo, frame, (width / w, height / h), (0, 0))
 
 
-def paint(image: Image.Image, placement: Placement, fill: float) -> Image.Image:
-    """The frame that `place` describes. `image` is the photo, perhaps decoded at a fraction of its size."""
+def paint(plane: Image.Image, placement: Placement, fill: float) -> np.ndarray:
+    """One channel of the frame that `place` describes. The photo's `plane` may be a fraction of its size."""
     shown, starts, ends = [], [], []
-    for axis, decoded in enumerate(image.size):
+    for axis, decoded in enumerate(plane.size):
         whole = placement.photo[axis] * placement.scale[axis]
         shown.append(min(round(whole), placement.frame[axis]))
         starts.append(-placement.offset[axis] / whole * decoded)
         ends.append(min(decoded, starts[axis] + shown[axis] / whole * decoded))
     box = round(starts[0], 4), round(starts[1], 4), round(ends[0], 4), round(ends[1], 4)
-    frame = Image.new(
-        image.mode, placement.frame, {"RGB": (fill,) * 3, "RGBA": (fill,) * 3 + (255,)}.get(image.mode, fill)
-    )
-    frame.paste(image.resize((shown[0], shown[1]), Image.Resampling.BILINEAR, box))
-    return frame
+    frame = Image.new(plane.mode, placement.frame, fill if plane.mode == "F" else round(fill))
+    frame.paste(plane.resize((shown[0], shown[1]), Image.Resampling.BILINEAR, box))
+    return np.asarray(frame)

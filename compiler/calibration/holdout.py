@@ -12,6 +12,11 @@ HELD_SHARE, MOST_HELD = 4, 8
 """One sample in four is held back. Past eight, more would cost compile time and hardly steady the figure."""
 
 
+def evenly(total: int, count: int) -> list[int]:
+    """At most `count` of `total` positions, evenly spaced, from the first to the last."""
+    return np.linspace(0, total - 1, min(total, max(count, 0))).astype(int).tolist()
+
+
 class Subset(Sequence[Sample]):
     """Some of the samples, still read on demand."""
 
@@ -26,8 +31,7 @@ class Subset(Sequence[Sample]):
 
     def spread(self, count: int) -> Subset:
         """At most `count` of them, evenly spaced, from the first to the last."""
-        picks = np.linspace(0, len(self) - 1, min(len(self), max(count, 0))).astype(int)
-        return Subset(self._samples, [self.positions[pick] for pick in picks])
+        return Subset(self._samples, [self.positions[pick] for pick in evenly(len(self), count)])
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,10 @@
-"""Turns photos into samples: upright, RGB, resized to the input, and in the units that it takes."""
+"""Turns photos into samples: placed in the input's frame, and in the units that it takes."""
 
 from __future__ import annotations
 
-import io
-import struct
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
 
+from compiler.calibration.decoding import MODES, TOP_16_BIT, decode
 from compiler.calibration.files import File
 from compiler.calibration.fitting import convert
 from compiler.calibration.framing import Placement, paint, place
@@ -20,21 +14,6 @@ from compiler.ir.graph import Graph
 from compiler.ir.types import F32
 from compiler.options import CompileOptions
 from compiler.passes import preprocess
-
-FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
-"""Named, because Pillow would hand some others to outside programs."""
-MAX_PIXELS = 64_000_000
-MAX_PHOTO_BYTES = 256 << 20
-_MODES: dict[object, str] = {1: "L", 3: "RGB", 4: "RGBA"}
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 class PhotoReader:
@@ -47,14 +26,15 @@ class PhotoReader:
         self._grid = preprocess.own_grid(graph, x) if self._normalise else None
         self._fit, self._fill = options.photo_fit, options.photo_fill
         self._built_in = _built_in_letterbox(graph)
-        self.warnings: list[str] = []
+        self.warnings: dict[str, None] = {}
+        """What had to be assumed of the photos that were read."""
 
         shape = (1, *x.shape) if x.rank == 3 and (3 in x.shape or x.type.is_static) else x.shape
         if len(shape) == 4:
             fed = settings.input_layout if options.preprocess and x.rank == 4 else ""
             self._order = preprocess.axis_order(fed or preprocess.image_layout(shape, layout), 4)
             self._shape = tuple(shape[axis] for axis in self._order)
-        if len(shape) != 4 or self._shape[1] not in _MODES or x.dtype.kind == "b":
+        if len(shape) != 4 or self._shape[1] not in MODES or x.dtype.kind == "b":
             raise CompileError(
                 f'it is a photo, but input "{x.name}", {x.type}, is not an image of 1, 3 or 4 channels. '
                 "Give arrays in .npy or .npz files"
@@ -62,28 +42,24 @@ class PhotoReader:
         self._mean, self._std = preprocess.normalisation(settings, self._shape[1])
         stated = {"input_range", "mean", "std"} & set(preprocess.given(settings))
         self._as_bytes = x.dtype.kind != "f" and not (self._grid and stated)
-        self._range = preprocess.value_range(settings) or self._assume_range()
-
-    def _assume_range(self) -> tuple[float, float]:
-        top = 255 if max(np.abs(self._mean).max(), np.abs(self._std).max()) > 2 else 1
-        if not self._as_bytes:
-            self.warnings.append(
-                f"No input_range is given, so the pixels of calibration photos are taken as 0 to {top}. If the model "
-                "was trained on other values, give input_range (such as [0, 255] or [-1, 1]), mean and std."
-            )
-        return 0, top
+        self._stated_range = preprocess.value_range(settings)
+        largest = max(np.abs(self._mean).max(), np.abs(self._std).max())
+        self._range = self._stated_range or (0, 255 if largest > 2 else 1)
+        # Options that are made for ordinary photos ask for white at the top of their range, whatever the file's depth.
+        if self._stated_range:
+            self._keeps_depth = self._stated_range[1] > 255
+        else:
+            self._keeps_depth = (not stated or largest > 255) and not (self._as_bytes and x.dtype.itemsize == 1)
 
     def read(self, file: File) -> tuple[np.ndarray, Placement]:
         """What the kmodel is fed for this photo, and where the photo then lies in the image that the model sees."""
-        with open_photo(file) as photo:
-            stored = photo.size
-            photo.draft(None, (4 * max(map(highest, self._shape[2:])),) * 2)  # a large JPEG decodes faster when scaled
-            image = _eight_bit(_upright(photo))
-            size = stored if image.size == photo.size else stored[::-1]
-            batch, channels, height, width = self._frame(size[1], size[0])
-            placement = place(size, (width, height), self._fit)
-            pixels = np.asarray(paint(image.convert(_MODES[channels]), placement, self._fill))
-        values = self._values(pixels.reshape(height, width, channels)).transpose(2, 0, 1)
+        photo = decode(file, highest(self._shape[1]), 4 * max(map(highest, self._shape[2:])))
+        batch, _, height, width = self._frame(photo.size[1], photo.size[0])
+        placement = place(photo.size, (width, height), self._fit)
+        black, white = self._span(photo.white)
+        fills = [black + level * (white - black) / 255 for level in (self._fill,) * 3 + (255,)]
+        pixels = np.stack([paint(plane, placement, fill) for plane, fill in zip(photo.planes, fills, strict=False)], 2)
+        values = self._values(pixels, black, white).transpose(2, 0, 1)
         sample = np.broadcast_to(values, (batch, *values.shape)).transpose(preprocess.inverse(self._order))
         array = convert(sample[0] if self._input.rank == 3 else sample, self._input)
         return array, placement.then(self._built_in) if self._built_in else placement
@@ -99,14 +75,46 @@ class PhotoReader:
                 sizes[dim.variables[0].name] = dim.variables[0].lengths[np.abs(dim.table - side * ratio).argmin()]
         return resolve(self._shape, sizes)
 
-    def _values(self, pixels: np.ndarray) -> np.ndarray:
-        dtype = self._input.dtype
+    def _span(self, white: int | None) -> tuple[float, float]:
+        """The pixel values that stand for the two ends of the input's range. `white` is the file's own."""
+        if white == 255:
+            if not self._stated_range and not self._as_bytes:
+                self._assume(
+                    f"No input_range is given, so the pixels of calibration photos are taken as 0 to {self._range[1]}. "
+                    "If the model was trained on other values, give input_range (such as [0, 255] or [-1, 1]), mean "
+                    "and std."
+                )
+            return 0, 255
+        if self._keeps_depth or white is None:
+            if not self._stated_range and self._as_bytes and self._input.dtype.itemsize == 1:
+                raise CompileError("its pixels have no known scale. Give their range as input_range")
+            if not self._stated_range and not self._as_bytes:
+                self._assume(
+                    "No input_range is given, so 16-bit and float calibration photos keep their true values. "
+                    "If the model takes them scaled, give input_range, such as [0, 1]."
+                )
+            return self._range
+        if white == TOP_16_BIT:
+            self._assume(
+                "16-bit calibration photos are scaled so that 65535 is white, since the options describe 8-bit ones. "
+                "To keep their true values, give their range as input_range, such as [0, 1023], and scale by std."
+            )
+        return 0, white
+
+    def _assume(self, warning: str) -> None:
+        self.warnings[warning] = None
+
+    def _values(self, pixels: np.ndarray, black: float, white: float) -> np.ndarray:
+        dtype, (low, high) = self._input.dtype, self._range
         if self._normalise and self._settings.swapRB:
             pixels = pixels[..., preprocess.swapped_channels(pixels.shape[-1])]
+        if self._as_bytes and dtype.itemsize > 1 and (black, white) == self._range:
+            return np.rint(pixels)
         if self._as_bytes:
-            return pixels.astype(np.int16) - (128 if dtype == np.int8 else 0)
-        low, high = self._range
-        values = pixels.astype(F32) * np.float32((high - low) / 255) + np.float32(low)
+            levels = np.rint((pixels.astype(F32) - black) * (255 / (white - black))).clip(0, 255)
+            return levels - (128 if dtype == np.int8 else 0)
+        gain = (high - low) / (white - black)
+        values = pixels.astype(F32) * np.float32(gain) + np.float32(low - black * gain)
         if self._normalise:
             values = (values - self._mean) / self._std
         if self._grid:
@@ -127,41 +135,3 @@ def _built_in_letterbox(graph: Graph) -> Placement | None:
     return Placement(
         (w, h), (width, height), (shown_w / w, shown_h / h), ((width - shown_w) // 2, (height - shown_h) // 2)
     )
-
-
-@contextmanager
-def open_photo(file: File) -> Iterator[Image.Image]:
-    too_large = f"it has over {MAX_PIXELS // 10**6} million pixels. Scale it down"
-    if file.size > MAX_PHOTO_BYTES:
-        raise CompileError(f"it is over the limit of {MAX_PHOTO_BYTES >> 20} MiB for a photo. Scale it down")
-    with file.open() as stream:  # from a real file, Pillow would allocate whatever length a damaged header states
-        data = io.BytesIO(stream.read(file.size))
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(data, formats=FORMATS) as photo:
-            if photo.width * photo.height > MAX_PIXELS:
-                raise CompileError(too_large)
-            yield photo
-    except UnidentifiedImageError:
-        raise CompileError(f"it is damaged, or not a photo in one of the formats {', '.join(FORMATS)}") from None
-    except Image.DecompressionBombError:
-        raise CompileError(too_large) from None
-    except (SyntaxError, TypeError, LookupError, struct.error) as error:  # how Pillow's decoders report some damage
-        raise CompileError(f"the photo is damaged ({error})") from None
-
-
-def _upright(photo: Image.Image) -> Image.Image:
-    """ImageOps.exif_transpose also writes the EXIF block again, and so fails on photos with an odd tag."""
-    photo.load()  # turns a TIFF by itself, and drops its tag
-    turn = _TURNS.get(photo.getexif().get(ExifTags.Base.Orientation, 1))
-    return photo if turn is None else photo.transpose(turn)
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow would clip deep grey images to 255 rather than scale them."""
-    if image.mode != "F" and not image.mode.startswith("I"):
-        return image
-    values = np.asarray(image, F32)
-    top = 1 if image.mode == "F" else 65535
-    if not (values.min() >= 0 and values.max() <= top):
-        raise CompileError(f"its pixels lie outside 0 to {top}, so their scale is unknown. Save it as .npy")
-    return Image.fromarray(np.rint(values * (255 / top)).astype(np.uint8))

@@ -2,195 +2,160 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain, count, islice
 from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from compiler.calibration.arrays import Cursor, StoredArray, check_numeric, read_header
-from compiler.calibration.files import File, Finder, blamed_on
-from compiler.calibration.fitting import convert, fit_shapes, pick_keys, raw_shape
-from compiler.calibration.survey import SURVEYED, survey
+from compiler.calibration.files import blamed_on
+from compiler.calibration.fitting import convert
+from compiler.calibration.holdout import Sample, Subset, evenly
+from compiler.calibration.listings import Upload
+from compiler.calibration.reader import Reader, Source, Stack
+from compiler.calibration.sanity_checks import look_over
+from compiler.calibration.state import FedSequence, Loop
 from compiler.errors import CompileError, quoted
-from compiler.ir.graph import Graph
+from compiler.ir.graph import Graph, Node
 from compiler.options import CompileOptions
+from compiler.report import State
 
 if TYPE_CHECKING:
-    from compiler.calibration.photos import PhotoReader
+    from compiler.calibration.masks import MaskFinder
 
-Source = str | PathLike[str] | Mapping[str, Any] | np.ndarray
 MAX_SAMPLES = 100_000
-
-_FORMS = "Calibration data is .npz, .npy, raw .bin or photos, as files, a folder or a .zip"
-_PHOTOS = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".pnm"}
-_REFUSED = {
-    **dict.fromkeys((".pkl", ".pickle", ".pt", ".pth"), "pickles are never loaded. Save the arrays with numpy.savez"),
-    **dict.fromkeys((".heic", ".heif", ".avif"), "this photo format is not read. Export it as JPEG or PNG"),
-    ".zip": "it is a zip inside a zip. Unpack the inner one",
-}
-
-
-@dataclass(frozen=True)
-class _Stack:
-    """The samples of one file."""
-
-    label: str
-    count: int
-    read: Callable[[int], list[np.ndarray]]
+_FORMS = (
+    "Calibration data is photos, WAV, .npz, .npy or raw .bin: as files, a folder or a .zip, or named by a data.yaml or "
+    "by a .txt in UTF-8 with a path on each line"
+)
 
 
 class Samples(Sequence[list[np.ndarray]]):
     """Each sample is a list of arrays, one for each input of the graph, in that input's type."""
 
-    def __init__(self, stacks: Sequence[_Stack], limit: int | None, graph: Graph, resources: ExitStack) -> None:
-        self._stacks, self._inputs = stacks, graph.inputs
-        self._starts = [0, *accumulate(stack.count for stack in stacks)]
-        self._length = min(self._starts[-1], limit or self._starts[-1])
+    def __init__(self, chosen: Sequence[Sample], steps: Sequence[Sample], resources: ExitStack) -> None:
+        self._chosen = chosen
+        self.steps = steps
+        """For a model with state: the whole set in order, without the inputs that are fed back."""
         self.close = weakref.finalize(self, resources.close)
         self.warnings: list[str] = []
         self.is_noise = False
 
     def __len__(self) -> int:
-        return self._length
+        return len(self._chosen)
 
     def __getitem__(self, index: int) -> list[np.ndarray]:  # type: ignore[override]
-        index = range(self._length)[index]
-        place = bisect_right(self._starts, index) - 1
-        stack, within = self._stacks[place], index - self._starts[place]
-        with blamed_on(f"{stack.label}[{within}]" if stack.count > 1 else stack.label):
-            return [convert(array, x) for array, x in zip(stack.read(within), self._inputs, strict=True)]
+        return list(self._chosen[range(len(self))[index]])
 
     def __iter__(self) -> Iterator[list[np.ndarray]]:
-        return (self[index] for index in range(self._length))
+        return (self[index] for index in range(len(self)))
 
 
-def open_samples(sources: Sequence[Source] | Source, graph: Graph, options: CompileOptions, layout: str) -> Samples:
+def open_samples(
+    sources: Sequence[Source] | Source, graph: Graph, options: CompileOptions, layout: str, state: Sequence[State] = ()
+) -> Samples:
     """The samples for `graph`, which is the graph after preprocessing. No sources give no samples."""
-    if isinstance(sources, str | PathLike | Mapping | np.ndarray):
+    if isinstance(sources, str | PathLike | Upload | Mapping | np.ndarray):
         sources = [sources]
+    loop = Loop(graph, state)
+    given = Graph(loop.given_inputs, graph.outputs, graph.output_names)
     with ExitStack() as resources:
-        reader = _Reader(graph, options, layout, resources)
-        stacks, total = [], 0
-        for stack in reader.stacks(sources):
-            stacks.append(stack)
-            total += stack.count
-            if options.samples_count and total >= options.samples_count:
-                break
-        samples = Samples(stacks, options.samples_count, graph, resources.pop_all())
-    if len(samples) > MAX_SAMPLES:
-        raise CompileError(
-            f"There are {len(samples):,} calibration samples, over the limit of {MAX_SAMPLES:,}. Set samples_count.",
-            {"samples_count": 500},
-        )
-    if len(samples):
-        spread = np.unique(np.linspace(0, len(samples) - 1, SURVEYED).astype(int))
-        notes = reader.warnings()
-        warnings, samples.is_noise = survey((samples[i] for i in spread), graph, options, layout)
-        samples.warnings = notes + warnings
-    elif sources:
-        found = f"only {quoted(reader.skipped)}" if reader.skipped else "nothing"
-        raise CompileError(f"The calibration data holds no samples; {found} was found. {_FORMS}.")
+        reader = Reader(given, graph.inputs, options, layout, resources)
+        found = _Stacked(list(reader.stacks(sources)), given.inputs)
+        # Every step of a sequence is run, whichever of them are kept.
+        steps = chosen = Subset(found, found.choose(None if state else options.samples_count, bool(state)))
+        if sources and not steps:
+            seen = f"only {quoted(reader.skipped)}" if reader.skipped else "nothing"
+            raise reader.misfit or CompileError(f"The calibration data holds no samples; {seen} was found. {_FORMS}.")
+        fed: Sequence[Sample] = chosen
+        if state and steps:
+            kept = evenly(len(steps), options.samples_count or len(steps))
+            fed = FedSequence(loop, steps, found.restarts(steps.positions), kept, resources)
+        warnings, is_noise = look_over(steps, given, options, layout) if steps else ([], False)
+        samples = Samples(fed, steps if state else (), resources.pop_all())
+    samples.warnings, samples.is_noise = [*reader.warnings(), *found.warnings(), *warnings], is_noise
     return samples
 
 
-class _Reader:
-    """Tells each source's form, and checks it against the graph's inputs."""
+class _Stacked(Sequence[Sample]):
+    """The samples of all the files, end to end."""
 
-    def __init__(self, graph: Graph, options: CompileOptions, layout: str, resources: ExitStack) -> None:
-        self._graph, self._options, self._layout = graph, options, layout
-        self._finder, self._cursor = Finder(resources), Cursor()
-        resources.callback(self._cursor.close)
-        self._photos: PhotoReader | None = None
-        self._notes: dict[str, None] = {}
-        self._unused: dict[str, None] = {}
-        self.skipped: list[str] = []
+    def __init__(self, stacks: Sequence[Stack], inputs: Sequence[Node]) -> None:
+        self._stacks, self._inputs = stacks, inputs
+        self._starts = [0, *accumulate(stack.count for stack in stacks)]
+        self._mask_finder: MaskFinder | None = None
+        self._masks: list[int] = []
+        self._damaged: dict[int, CompileError] = {}
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> Sample:  # type: ignore[override]
+        stack, within = self._locate(index)
+        with blamed_on(f"{stack.label}[{within}]" if stack.count > 1 else stack.label):
+            return [convert(array, x) for array, x in zip(stack.read(within), self._inputs, strict=True)]
+
+    def _locate(self, index: int) -> tuple[Stack, int]:
+        place = bisect_right(self._starts, index) - 1
+        return self._stacks[place], index - self._starts[place]
+
+    def choose(self, limit: int | None, is_sequence: bool) -> list[int]:
+        """The positions of up to `limit` usable samples, spread over the set."""
+        wanted = min(len(self), limit or len(self))
+        if wanted > MAX_SAMPLES:
+            problem = f"There are {wanted:,} calibration samples, over the limit of {MAX_SAMPLES:,}."
+            if is_sequence:
+                raise CompileError(f"{problem} Give fewer or shorter recordings.")
+            raise CompileError(f"{problem} Set samples_count.", {"samples_count": 500})
+        chosen = sorted(islice(filter(self._is_usable, _spread_order(len(self), wanted)), wanted))
+        if not chosen and self._masks:  # with no photos beside them, they are what the model takes
+            masks, self._masks = sorted(self._masks), []
+            chosen = [masks[pick] for pick in evenly(len(masks), wanted)]
+        if not chosen and self._damaged:
+            raise self._damaged[min(self._damaged)]
+        return chosen
+
+    def _is_usable(self, index: int) -> bool:
+        if (photo := self._locate(index)[0].photo) is None:
+            return True
+        from compiler.calibration.masks import MaskFinder  # Pillow is slow to load
+
+        try:
+            self[index]
+        except CompileError as error:
+            self._damaged[index] = CompileError(str(error), error.fix)  # without the frames, which hold its pixels
+            return False
+        self._mask_finder = self._mask_finder or MaskFinder(stack.photo for stack in self._stacks if stack.photo)
+        if is_mask := self._mask_finder.is_mask(photo):
+            self._masks.append(index)
+        return not is_mask
+
+    def restarts(self, positions: Sequence[int]) -> set[int]:
+        """Which of these steps begin a recording. Files of one sample each run on from one to the next."""
+        places = map(self._locate, positions)
+        return {step for step, (stack, within) in enumerate(places) if stack.is_recording and not within}
 
     def warnings(self) -> list[str]:
-        notes = [*self._notes, *(self._photos.warnings if self._photos else [])]
-        if self.skipped:
-            notes.append(f"These files are not calibration data and were skipped: {quoted(self.skipped)}.")
-        if self._unused:
-            notes.append(f"These calibration arrays match no input and were skipped: {quoted(list(self._unused))}.")
-        return notes
+        def labels(positions: Sequence[int]) -> str:
+            return quoted([self._locate(index)[0].label for index in sorted(positions)])
 
-    def stacks(self, sources: Sequence[Source]) -> Iterator[_Stack]:
-        for number, source in enumerate(sources):
-            if isinstance(source, str | PathLike):
-                for file in self._finder.find(Path(source)):
-                    with blamed_on(file.label):
-                        stack = self._from_file(file)
-                    yield from [stack] if stack else []
-            else:
-                with blamed_on(f"sample {number}"):
-                    named = source if isinstance(source, Mapping) else self._alone(source)
-                    stack = self._from_arrays(f"sample {number}", named, _in_memory)
-                yield stack
-
-    def _from_file(self, file: File) -> _Stack | None:
-        if file.suffix in _REFUSED:
-            raise CompileError(_REFUSED[file.suffix])
-        if file.suffix in _PHOTOS:
-            self._alone(file)
-            return self._from_photo(file)
-        if file.suffix == ".npz":
-            return self._from_arrays(file.label, self._finder.arrays_in(file), read_header)
-        if file.suffix == ".npy":
-            return self._from_arrays(file.label, self._alone(file), read_header)
-        if file.suffix in (".bin", ".raw"):
-            named = self._alone(file)
-            stored = StoredArray(file, self._graph.inputs[0].dtype, raw_shape(file.size, self._graph))
-            return self._from_arrays(file.label, named, lambda _: stored)
-        self.skipped.append(file.label)
-        return None
-
-    def _alone(self, item: Any) -> dict[str, Any]:
-        names = [x.name for x in self._graph.inputs]
-        if len(names) != 1:
-            raise CompileError(
-                f"it is one array, but the model takes {quoted(names)}. Give .npz files with an array for each name"
-            )
-        return {names[0]: item}
-
-    def _from_photo(self, file: File) -> _Stack:
-        from compiler.calibration.photos import PhotoReader, open_photo  # Pillow is slow to load
-
-        photos = self._photos = self._photos or PhotoReader(self._graph, self._options, self._layout)
-        with open_photo(file):
-            return _Stack(file.label, 1, lambda _: [photos.read(file)[0]])
-
-    def _from_arrays(self, label: str, named: Mapping[str, Any], describe: Callable[[Any], Any]) -> _Stack:
-        if not self._graph.inputs:
-            raise CompileError("the model has no inputs to feed it to")
-        keys = pick_keys(named, self._graph.inputs)
-        self._unused |= dict.fromkeys(key for key in named if key not in keys)
-        arrays = [describe(named[key]) for key in keys]
-        count, shapes = fit_shapes([array.shape for array in arrays], self._graph)
-        for array, x in zip(arrays, self._graph.inputs, strict=True):
-            if array.dtype == np.uint8 and x.dtype.kind == "f":
-                note = (
-                    f'The calibration data for "{x.name}" is uint8, but that input takes floats; the values are used '
-                    'as they are. To feed the kmodel bytes, set "preprocess" and input_type.'
-                )
-                self._notes[note] = None
-        cursor = self._cursor
-
-        def read(index: int) -> list[np.ndarray]:
-            return [
-                cursor.read(a, index, shape) if isinstance(a, StoredArray) else a.reshape(count, *shape)[index]
-                for a, shape in zip(arrays, shapes, strict=True)
-            ]
-
-        return _Stack(label, count, read)
+        warnings = []
+        if self._damaged:
+            first = self._damaged[min(self._damaged)]
+            warnings.append(f"These photos cannot be read and were skipped: {labels(list(self._damaged))}. {first}")
+        if self._masks:
+            warnings.append(f"These pictures look like label masks and were skipped: {labels(self._masks)}.")
+        return warnings
 
 
-def _in_memory(value: Any) -> np.ndarray:
-    array = np.asarray(value)
-    check_numeric(array.dtype)
-    return array
+def _spread_order(total: int, wanted: int) -> Iterator[int]:
+    """Every position once: `wanted` evenly spaced ones, then stand-ins, which golden-ratio strides keep apart."""
+    first = evenly(total, wanted)
+    taken = set(first)
+    stride = next(step for step in count(int(total * 0.618) + 1) if math.gcd(step, total) == 1)
+    return chain(first, (at for step in range(total) if (at := step * stride % total) not in taken))

@@ -47,8 +47,9 @@ def preprocess(graph: Graph, options: CompileOptions, layout: str) -> tuple[Grap
             new[node] = make("fake_quant", *operands[0].inputs, **operands[0].attrs).named(node.name, node.source)
         else:
             new[node] = rebuild(node, operands)
-    outputs = _arrange_outputs([new[y] for y in graph.outputs], options.output_layout, layout, warnings)
-    return Graph(before.inputs, outputs, graph.output_names), warnings
+    plain = [new[y] for y in graph.outputs]
+    outputs = _arrange_outputs(plain, options.output_layout, layout, warnings)
+    return Graph(before.inputs, _but_state(outputs, plain, graph, options), graph.output_names), warnings
 
 
 def surroundings(graph: Graph, options: CompileOptions, layout: str) -> tuple[Graph, Graph]:
@@ -58,7 +59,15 @@ def surroundings(graph: Graph, options: CompileOptions, layout: str) -> tuple[Gr
     )
     arranged = _arrange_outputs(list(results), options.output_layout if options.preprocess else "", layout, [])
     before = _preprocessing(graph, options if options.preprocess else CompileOptions(), layout, [])
-    return before, Graph(results, arranged, graph.output_names)
+    return before, Graph(results, _but_state(arranged, results, graph, options), graph.output_names)
+
+
+def _but_state(
+    arranged: Sequence[Node], plain: Sequence[Node], graph: Graph, options: CompileOptions
+) -> tuple[Node, ...]:
+    """An output that is fed back keeps the layout of its input."""
+    triples = zip(graph.output_names, plain, arranged, strict=True)
+    return tuple(kept if name in options.state.values() else moved for name, kept, moved in triples)
 
 
 def _preprocessing(graph: Graph, options: CompileOptions, layout: str, warnings: list[str]) -> Graph:
@@ -145,8 +154,8 @@ def _unused(options: CompileOptions) -> list[str]:
 
 def _described_inputs(graph: Graph, options: CompileOptions, layout: str, warnings: list[str]) -> list[Node]:
     """Whom the top-level settings are meant for: the first image and its twins, never token ids or a state."""
-    free = [x for x in graph.inputs if x.name not in options.preprocess_inputs]
-    if len(graph.inputs) == len(free) == 1:
+    free = [x for x in graph.inputs if x.name not in options.preprocess_inputs and x.name not in options.state]
+    if len(graph.inputs) - len(options.state) == len(free) == 1:
         return free
     real = [x for x in free if _holds_reals(x, own_grid(graph, x)) and len(options.input_shape) in (0, x.rank)]
     images = [x for x in real if x.rank == 4 and x.shape[image_layout(x.shape, layout).index("C")] in IMAGE_CHANNELS]

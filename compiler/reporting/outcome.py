@@ -12,7 +12,7 @@ from compiler.ir.dims import Sizes
 from compiler.ir.graph import Graph, Node, Variant
 from compiler.kmodel import Module
 from compiler.options import CompileOptions
-from compiler.report import Bucket, Estimate, Layer, Port, Quantisation, Report
+from compiler.report import Bucket, Estimate, Layer, Port, Quantisation, Report, State
 from compiler.reporting.estimate import cpu_estimate
 from compiler.reporting.layers import cpu_layer, layers_of, shape_of
 from compiler.trace import Trace
@@ -48,7 +48,13 @@ class Outcome:
 
 
 def make_report(
-    graph: Graph, kmodel: bytes, outcome: Outcome, findings: Findings, options: CompileOptions, trace: Trace
+    graph: Graph,
+    kmodel: bytes,
+    outcome: Outcome,
+    findings: Findings,
+    options: CompileOptions,
+    trace: Trace,
+    state: Sequence[State],
 ) -> Report:
     def port(name: str, node: Node) -> Port:
         return Port(name=name, dtype=node.dtype.name, shape=shape_of(node))
@@ -65,11 +71,13 @@ def make_report(
         warnings=[*trace.warnings, *findings.warnings, *_target_warnings(quantisation, options)],
         inputs=[port(x.name, x) for x in graph.inputs],
         outputs=list(map(port, graph.output_names, graph.outputs)),
+        state=list(state),
         layers=outcome.layers,
         estimate=with_model(outcome.estimate),
         buckets=[bucket.model_copy(update={"estimate": with_model(bucket.estimate)}) for bucket in outcome.buckets],
         accuracy=findings.accuracy,
         measurement=findings.measurement,
+        feedback=findings.feedback,
         quantisation=quantisation,
         stages=trace.stages,
         rules=trace.rules,

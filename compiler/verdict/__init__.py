@@ -1,7 +1,8 @@
 """Runs the finished kmodel beside the user's own model, on inputs that it was not fitted to, and says how it did."""
 
+from compiler.verdict.feedback import with_feedback
 from compiler.verdict.measuring import Findings, Subject, measure, verify
 from compiler.verdict.reference import Original
 from compiler.verdict.trials import choose_trials, noise
 
-__all__ = ["Findings", "Original", "Subject", "choose_trials", "measure", "noise", "verify"]
+__all__ = ["Findings", "Original", "Subject", "choose_trials", "measure", "noise", "verify", "with_feedback"]

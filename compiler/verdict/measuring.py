@@ -11,7 +11,7 @@ from compiler.compare import Arrays, OutputScore, Yardstick
 from compiler.errors import CompileError
 from compiler.executor import ExecutionError, Executor, NotExecutable
 from compiler.ir.graph import Graph
-from compiler.report import Measurement, OutputAccuracy, PartAccuracy, Verdict
+from compiler.report import Feedback, Measurement, OutputAccuracy, PartAccuracy, Verdict
 from compiler.result import BoardRun
 from compiler.verdict import grading
 from compiler.verdict.board import board_runs
@@ -41,6 +41,7 @@ class Findings:
     counted: Sequence[Arrays] = ()
     yardstick: Yardstick | None = None
     """Its first samples are the counted ones."""
+    feedback: Feedback | None = None
 
 
 def measure(subject: Subject, original: Original, trials: Trials) -> Findings:

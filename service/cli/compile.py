@@ -28,7 +28,7 @@ def compile_command(
     output: Annotated[Path, Option("--output", "-o", help="The kmodel to write.")],
     calibration: Annotated[
         list[Path] | None,
-        Option("--calibration", "--dataset", metavar="PATH", help="Photos or arrays: a file, folder or zip. Repeats."),
+        Option("--calibration", "--dataset", metavar="PATH", help="A file, folder, zip, list or data.yaml. Repeats."),
     ] = None,
     preset: Annotated[str | None, Option(metavar="|".join(PRESETS), help="Options for a kind of model.")] = None,
     options: Annotated[Path | None, Option(help="A JSON file of options. Flags override it.")] = None,

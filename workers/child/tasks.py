@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from compiler.calibration import Upload
 from compiler.errors import CompileError
 from compiler.importers import inspect_model, supported_ops
 from compiler.importers.files import open_model
@@ -61,7 +62,7 @@ def _compile(request: Request, send: Send) -> dict[str, Any]:
     result = compile_model(
         model,
         request.options,
-        [Path(path) for path in request.calibration] or None,
+        Upload([Path(path) for path in request.calibration]) if request.calibration else None,
         quant_scheme=scheme if scheme.exists() else None,
         on_progress=lambda stage, fraction: send(Message(progress=(stage, fraction))),
         on_dump=keep_dump,

@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection, select
 
@@ -38,7 +38,8 @@ def content_key(
     cost_server: str | None,
 ) -> str:
     """Equal for jobs that must give the same result. The owner is part of it: a hit would reveal another's job."""
-    data = [(blob.digest, PurePath(blob.name).suffix.lower()) for blob in calibration]
+    # Names count: a list picks files by them, and they tell a photo's mask or cache from a sample.
+    data = [(blob.digest, blob.name) for blob in calibration]
     parts = [owner, model.digest, data, [blob.digest for blob in scheme], options.model_dump(), cost_server]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 

@@ -3,7 +3,7 @@ import * as format from "../format.js";
 import { html, Notice, useEffect, useMemo, useState } from "../ui.js";
 import { DropZone, FileButton } from "./drop.js";
 
-const SAMPLE = /^[^.].*\.(jpe?g|png|bmp|webp|gif|tiff?|ppm|pgm|np[yz]|bin|zip)$/i;
+const SAMPLE = /^[^.].*\.(jpe?g|png|bmp|webp|gif|tiff?|ppm|pgm|wav|np[yz]|bin|zip)$/i;
 const VIEWABLE = /\.(jpe?g|png|bmp|webp|gif)$/i;
 const THUMBNAILS = 6;
 const ENOUGH = 100;

@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 
+from compiler.calibration.holdout import Sample, evenly
 from compiler.errors import CompileError
 from compiler.ir.graph import Graph, Node
 from compiler.ir.types import F32
 from compiler.options import CompileOptions
 from compiler.passes.preprocess import image_layout, normalisation, value_range
 
-SURVEYED = 16
+EXAMINED = 16
+SETTING_SIZE = 4
+"""An input of at most this many values may be a setting, such as a scale or the size of the frame."""
 NOISE_MIN_ELEMENTS = 256
 NOISE_MIN_AXIS = 8
 ALIKE = 1e-3
 """Samples are alike if they differ by less than this share of their values' spread."""
 
 
-def survey(
-    samples: Iterable[list[np.ndarray]], graph: Graph, options: CompileOptions, layout: str
-) -> tuple[list[str], bool]:
+def look_over(samples: Sequence[Sample], graph: Graph, options: CompileOptions, layout: str) -> tuple[list[str], bool]:
     """Warnings, and whether the samples look like noise."""
     main = max(range(len(graph.inputs)), key=lambda index: graph.inputs[index].type.size)
     lows, highs = np.full(len(graph.inputs), np.inf), np.full(len(graph.inputs), -np.inf)
-    previous: list[np.ndarray] = []
+    previous: Sample = []
     count = alike = noisy = 0
-    for sample in samples:
+    for sample in (samples[index] for index in evenly(len(samples), EXAMINED)):
         count += 1
         alike += bool(previous) and all(map(_are_alike, sample, previous))
         noisy += _is_noise(sample[main], previous[main] if previous else None)
@@ -45,12 +47,49 @@ def survey(
         warnings.append(f"The calibration data is all alike: every sample is the same. {advice}")
     elif lows[main] == highs[main] and graph.inputs[main].dtype.kind == "f":
         warnings.append(f'The calibration data for "{graph.inputs[main].name}" is all alike: {lows[main]:g}. {advice}')
+    else:
+        warnings += _constant_warnings(samples, graph)
     if is_noise := noisy > count * 0.75:
         warnings.append(f'The calibration data for "{graph.inputs[main].name}" looks like random noise. {advice}')
     for x, low, high in zip(graph.inputs, lows, highs, strict=True):
         with suppress(CompileError):  # settings that fit no input have had their own message
             warnings += _range_warnings(x, low, high, graph.inputs, options, layout)
     return warnings, is_noise
+
+
+def _constant_warnings(samples: Sequence[Sample], graph: Graph) -> list[str]:
+    """An input that changes only now and then does vary, so all samples are read while any is still in doubt."""
+    first = samples[0]
+    constant = [index for index, array in enumerate(first) if array.size and not _is_routine(array)]
+    for position in (*evenly(len(samples), EXAMINED), *range(len(samples))):
+        if not constant:
+            break
+        sample = samples[position]
+        constant = [index for index in constant if _are_equal(first[index], sample[index])]
+    warnings = []
+    for x, array in ((graph.inputs[index], first[index]) for index in constant):
+        value = f": it is always {array.flat[0]:g}" if array.min() == array.max() else ""
+        twins = [name for name, y in zip(graph.output_names, graph.outputs, strict=True) if y.type == x.type]
+        if array.size <= SETTING_SIZE:
+            advice = "That is fine if it stays so on the board."
+        else:
+            pair = json.dumps({x.name: twins[0] if len(twins) == 1 else "OUTPUT"}, ensure_ascii=False)
+            advice = "The kmodel will be wrong for other values. Unless it is fixed on the board too, vary it."
+            advice += f' If an output is fed back to it, set "state" to {pair}.' if twins else ""
+        warnings.append(f'Input "{x.name}" never varies in the calibration data{value}. {advice}')
+    return warnings
+
+
+def _is_routine(array: np.ndarray) -> bool:
+    """A mask that hides nothing, token types or a sample rate: constant in ordinary use, and no sign of a mistake."""
+    is_count = array.dtype.kind == "b" or (array.dtype.kind in "iu" and array.dtype.itemsize >= 4)
+    is_ramp = is_count and bool((np.diff(array.ravel().astype(np.int64)) == 1).all())  # positions
+    return is_ramp or bool(array.min() == array.max() and (is_count or array.flat[0] == 1))
+
+
+def _are_equal(a: np.ndarray, b: np.ndarray) -> bool:
+    """At different lengths, both must be filled with one value."""
+    return np.array_equal(a, b) if a.shape == b.shape else bool((a == a.flat[0]).all() and (b == a.flat[0]).all())
 
 
 def _are_alike(a: np.ndarray, b: np.ndarray) -> bool:

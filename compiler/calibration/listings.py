@@ -1,0 +1,214 @@
+"""Files that name the samples: a list of paths (dataset.txt), or an Ultralytics data.yaml and its train split.
+
+A listing that the user names on their own machine may point anywhere. One that is found in a folder or a zip, or that
+was uploaded, is only matched against the names of the files that came with it, so none of its paths reaches the disk.
+
+Listings are often written on one machine and used on another. So a path that leads nowhere is tried again without its
+leading folders: "/content/pets/images/1.jpg" finds "images/1.jpg" beside the list.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import posixpath
+import re
+import zipfile
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from compiler.calibration.files import ARRAYS, PHOTOS, SOUNDS, File, Finder, blamed_on
+from compiler.errors import CompileError
+
+Row = tuple[File, ...]
+"""One file of samples, or a line of a list that has a file for each input."""
+
+FOUND_NAMES = ("data.yaml", "dataset.yaml", "dataset.txt")
+"""Inside a folder or zip, only these are followed. Other text files there are labels and notes."""
+MAX_LIST_BYTES, MAX_YAML_BYTES = 32 << 20, 256 << 10
+MAX_SPLIT_PARTS = 100
+MAX_PATH_LENGTH, MAX_PATH_DEPTH = 4096, 16
+_YAML = (".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class Upload:
+    """Files from someone who may not read this machine's disk. A listing among them reaches only the others."""
+
+    paths: Sequence[Path]
+
+
+def is_listing(path: Path) -> bool:
+    return path.suffix.lower() in (".txt", *_YAML) and path.is_file()
+
+
+def find_rows(source: Path | Upload, finder: Finder, warnings: list[str]) -> list[Row]:
+    """What `source` holds or names, in order. Files of no known kind are among them."""
+    if isinstance(source, Upload):
+        if not any(map(is_listing, source.paths)):
+            return [row for path in source.paths for row in find_rows(path, finder, warnings)]
+        # Uploaded files have lost their folders, and zips count as unpacked among them.
+        named = [(f.label.removeprefix(f"{path.name}/"), f) for path in source.paths for f in finder.find(path)]
+        loose = [path.name for path in source.paths if is_listing(path)]
+        return _within(named, loose, finder, warnings)
+    files = list(finder.find(source))
+    if not is_listing(source):
+        return _within([(file.label, file) for file in files], [], finder, warnings)
+    with blamed_on(source.name):
+        return _follow(files[0], source.parent.as_posix(), _Disk(finder), finder) or [(files[0],)]
+
+
+def packed(rows: Sequence[Row]) -> bytes:
+    """A zip from which `find_rows` gives the same rows: how lines of several files travel to a server."""
+    buffer, lines = io.BytesIO(), []
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for number, row in enumerate(rows):
+            names = [f"{number + 1}/{place + 1}{file.suffix}" for place, file in enumerate(row)]
+            lines.append(" ".join(names))
+            for name, file in zip(names, row, strict=True):
+                with blamed_on(file.label), file.open() as stream:
+                    archive.writestr(zipfile.ZipInfo(name), stream.read())
+        archive.writestr(zipfile.ZipInfo("dataset.txt"), "\n".join(lines))
+    return buffer.getvalue()
+
+
+def _within(named: list[tuple[str, File]], loose: list[str], finder: Finder, warnings: list[str]) -> list[Row]:
+    """A listing stands for all that lies in its folder. If it cannot be followed, those files stand for themselves."""
+    pool, given = _Pool(named), set(loose)
+    listings = [(path, file) for path, file in named if path in given or _name(path) in FOUND_NAMES]
+    ruled: dict[int, list[Row]] = {}
+    for path, file in sorted(listings, key=lambda pair: (pair[0].count("/"), _name(pair[0]) not in FOUND_NAMES)):
+        if id(file) in ruled:
+            continue
+        try:
+            with blamed_on(file.label):
+                rows = _follow(file, posixpath.dirname(path), pool, finder)
+        except CompileError as error:
+            if not any(other.suffix in PHOTOS | ARRAYS | SOUNDS for _, other in named):
+                raise
+            warnings.append(f"{error} The files that came with it were used instead.")
+            ruled[id(file)] = []
+        else:
+            if rows:
+                ruled |= {id(other): [] for other in pool.under(posixpath.dirname(path))} | {id(file): rows}
+    return [row for _, file in named for row in ruled.get(id(file), [(file,)])]
+
+
+def _name(path: str) -> str:
+    return posixpath.basename(path).lower()
+
+
+class _Pool:
+    """Files that came together, by their paths."""
+
+    remedy = "Put it in one zip with the files that it names"
+
+    def __init__(self, named: Sequence[tuple[str, File]]) -> None:
+        self._named = sorted(((posixpath.normpath(path), file) for path, file in named), key=lambda pair: pair[0])
+        self._paths = [path for path, _ in self._named]
+
+    def file(self, path: str) -> File | None:
+        found = self._between(path, f"{path}\0")
+        if len(found) > 1:
+            raise CompileError(f'several files are called "{path}". {self.remedy}')
+        return found[0] if found else None
+
+    def under(self, folder: str) -> list[File]:
+        files = [file for _, file in self._named] if folder in ("", ".") else self._between(f"{folder}/", f"{folder}0")
+        return sorted(files, key=lambda file: file.label.split("/"))
+
+    def _between(self, first: str, end: str) -> list[File]:
+        return [file for _, file in self._named[bisect_left(self._paths, first) : bisect_left(self._paths, end)]]
+
+
+class _Disk:
+    remedy = "Paths start at the folder that holds it"
+
+    def __init__(self, finder: Finder) -> None:
+        self._finder = finder
+
+    def file(self, path: str) -> File | None:
+        # Path.is_file would raise on a name that is too long.
+        return replace(File.at(Path(path)), label=path) if os.path.isfile(path) else None  # noqa: PTH113
+
+    def under(self, folder: str) -> list[File]:
+        return list(self._finder.find(Path(folder))) if os.path.isdir(folder) else []  # noqa: PTH112
+
+
+def _places(given: str, folder: str) -> Iterator[str]:
+    """Where a path in a listing may lead: as it stands, then with ever fewer of its leading folders."""
+    path = given.strip().strip('"').replace("\\", "/")
+    if len(path) <= MAX_PATH_LENGTH:
+        parts = path.split("/")[-MAX_PATH_DEPTH:]
+        for tail in (path, *("/".join(parts[start:]) for start in range(len(parts)) if parts[start])):
+            yield posixpath.normpath(posixpath.join(folder, tail))
+
+
+def _follow(listing: File, folder: str, tree: _Pool | _Disk, finder: Finder) -> list[Row]:
+    """Nothing if it is some other text or YAML file."""
+    if listing.suffix not in _YAML:
+        return _listed(listing, folder, tree, finder)
+    rows: list[Row] = []
+    for part in _train_split(listing):
+        for place in _places(part, folder):
+            if place.lower().endswith(".txt") and (inner := tree.file(place)):
+                found = _listed(inner, posixpath.dirname(place), tree, finder)
+            else:
+                found = [(file,) for file in tree.under(place) if file.suffix in PHOTOS]
+                finder.count_named(len(found))
+            if found:
+                break
+        else:
+            raise CompileError(f'its train split "{part[:200]}" holds no photos, or is not there. {tree.remedy}')
+        rows += found
+    return rows
+
+
+def _listed(listing: File, folder: str, tree: _Pool | _Disk, finder: Finder) -> list[Row]:
+    def lookup(path: str) -> File | None:
+        return next(filter(None, map(tree.file, _places(path, folder))), None)
+
+    rows: list[Row] = []
+    text = _contents(listing, MAX_LIST_BYTES).decode("utf-8-sig", errors="replace")
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        if not line or line.startswith("#"):
+            continue
+        if not rows and posixpath.splitext(line.rstrip('"'))[1].lower() not in PHOTOS | ARRAYS | SOUNDS:
+            return []
+        # RKNN parts the files of one sample by spaces, and TPU-MLIR by commas.
+        files = [file] if (file := lookup(line)) else list(map(lookup, re.split(r"[,\s]+", line[:MAX_PATH_LENGTH])))
+        if None in files or not (found := tuple(filter(None, files))):
+            raise CompileError(f'line {number} names "{line[:200]}", which is not there. {tree.remedy}')
+        finder.count_named(len(found))
+        rows.append(found)
+    return rows
+
+
+def _train_split(file: File) -> list[str]:
+    """Its folders or lists. Only `path` and `train` are read, so a `download` script never runs."""
+    import yaml
+
+    try:
+        # This loader makes nothing but strings, lists and dicts, and expands no merge keys.
+        data = yaml.load(_contents(file, MAX_YAML_BYTES), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise CompileError(f"it is not valid YAML ({' '.join(str(error).split())[:200]})") from None
+    if not isinstance(data, dict) or "train" not in data:
+        return []
+    root, parts = data.get("path", ""), data["train"] if isinstance(data["train"], list) else [data["train"]]
+    if (
+        not 0 < len(parts) <= MAX_SPLIT_PARTS
+        or not all(isinstance(text, str) for text in (root, *parts))
+        or "" in parts
+    ):
+        raise CompileError(f'"train" must be a path or a list of up to {MAX_SPLIT_PARTS} paths, and "path" one path')
+    return [posixpath.join(root, part) for part in parts]
+
+
+def _contents(file: File, limit: int) -> bytes:
+    if file.size > limit:
+        raise CompileError(f"it is over the limit of {limit >> 10:,} KiB for a file of its kind")
+    with file.open() as stream:
+        return stream.read(file.size)
