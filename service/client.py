@@ -108,7 +108,7 @@ class Client:
         calibration: FilePath | Sequence[FilePath] | None = None,
         quant_scheme: FilePath | None = None,
     ) -> Job:
-        """Queues a compile. `calibration` is files, folders or zips. For a list or a data.yaml, what it names is sent."""
+        """Queues a compile. `calibration` is files, folders or zips. Of a list or data.yaml, what it names is sent."""
         values = options.model_dump(exclude_unset=True) if isinstance(options, CompileOptions) else dict(options or {})
         parts: list[_Part] = [("options", (None, json.dumps(values).encode()))]
         parts.append(
