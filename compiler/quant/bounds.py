@@ -12,8 +12,6 @@ from compiler.ir.ops import OPS
 from compiler.ir.ops.intervals import UNBOUNDED, Range, interval
 from compiler.quant.scheme import TensorRange
 
-SUMS = ("conv", "conv_transpose", "matmul", "reduce", "layer_norm", "exp")
-"""Interval arithmetic overstates their results too much for 8 bits."""
 SATURATING = ("fake_quant", "quantize", "sigmoid", "tanh", "softmax", "erf")
 CROSSINGS = ("to_kpu", "from_kpu", "kpu_operand")
 
@@ -40,10 +38,15 @@ def bounds_of(graph: Graph, known: Mapping[str, TensorRange]) -> dict[Node, Boun
         else:
             range = interval(node, [operand.range for operand in operands])
             saturates = node.op in SATURATING or (node.op == "clamp" and math.isfinite(node["high"] - node["low"]))
-            tight = saturates or (node.op not in SUMS and all(operand.tight for operand in operands))
+            tight = saturates or (not _is_overstated(node) and all(operand.tight for operand in operands))
             bound = Bound(range, tight and node.dtype.itemsize <= 4)
             bounds[node] = Bound(rounded[node], True) if not bound.is_finite and node in rounded else bound
     return bounds
+
+
+def _is_overstated(node: Node) -> bool:
+    """Whether interval arithmetic gives it a range too wide for 8 bits, as it does a sum of many terms."""
+    return OPS[node.op].product or OPS[node.op].normalises or node.op in ("reduce", "exp")
 
 
 def _rounded_at_once(graph: Graph) -> dict[Node, Range]:
@@ -64,9 +67,9 @@ def _rounded_at_once(graph: Graph) -> dict[Node, Range]:
 
 def missing_range(node: Node, bounds: Mapping[Node, Bound]) -> Node | None:
     """A tensor without whose range `node` cannot run on the KPU."""
-    if node.op == "layer_norm":
+    if OPS[node.op].normalises:  # its inner tensors have no useful bounds
         return node
-    needs_integers = node.op in ("conv", "conv_transpose", "matmul", "resize")
+    needs_integers = OPS[node.op].product or node.op == "resize"
     for x in (*node.inputs, node):
         if not x.is_const and not (bounds[x].is_finite and (bounds[x].tight or x is node or not needs_integers)):
             return x

@@ -13,7 +13,6 @@ from compiler.ir.types import F32
 from compiler.quant.pointwise import Hinge
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.quant.statistics import Observed, Sample, kpu_values
-from compiler.targets.k230 import hardware as hw
 
 BINS, LEVELS = 2048, 256
 PERCENTILE = 99.99
@@ -24,8 +23,8 @@ PULLS, MARGINS = (0, 0.12, 0.25, 0.45, 0.7, 1), (1, 1.12, 1.3, 1.6, 2.2, 3)
 """Tried for each tensor: how far its channels' ranges are drawn to the widest, and by what factor they then grow."""
 CLIPPING_WEIGHT = 4.0
 """Clipping errs always the same way, so unlike rounding it does not average out in later layers."""
-NOISE_PER_CYCLE = 3e-9
-"""A pass that only rescales channels must remove this share of noise for each cycle that it takes."""
+NOISE_PER_ELEMENT = 1.875e-10
+"""A pass that only rescales channels must remove this share of noise for each element that it passes over."""
 
 
 def choose_ranges(
@@ -64,7 +63,7 @@ def _focus(source: Observed, weight: np.ndarray) -> np.ndarray:
 def _pays(operand: Node, range: TensorRange, weight: np.ndarray) -> bool:
     low, high = range.by_channel(len(weight))
     saved = weight @ ((high.max() - low.min()) ** 2 - (high - low) ** 2) / (12 * LEVELS**2)
-    return bool(saved > NOISE_PER_CYCLE * operand.type.size / hw.MFU_ELEMENTS_PER_CYCLE)
+    return bool(saved > NOISE_PER_ELEMENT * operand.type.size)
 
 
 def _by_channel(seen: Observed, weight: np.ndarray, hinge: Hinge | None) -> tuple[np.ndarray, np.ndarray]:

@@ -17,9 +17,8 @@ from compiler.ir.ops import run
 from compiler.ir.ops.convolution import windows
 from compiler.ir.ops.evaluator import sizes_of
 from compiler.ir.types import F32
+from compiler.quant.fused_ops import on_kpu
 from compiler.quant.pointwise import Hinge
-from compiler.targets.k230.emit.views import even_size
-from compiler.targets.k230.partition.regions import on_kpu
 
 Sample = Sequence[np.ndarray]
 BLOCK_COLUMNS = 192
@@ -98,7 +97,7 @@ class Patches:
 
     @staticmethod
     def empty(groups: int, depth: int) -> Patches:
-        width = even_size(depth, BLOCK_COLUMNS)
+        width = math.ceil(depth / math.ceil(depth / BLOCK_COLUMNS))
         shape = groups, -(-depth // width), width
         return Patches(np.zeros(shape, F32), np.zeros((*shape, width), F32))
 

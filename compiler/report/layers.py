@@ -7,7 +7,9 @@ from collections.abc import Callable
 from compiler.ir.graph import Graph, Node
 from compiler.report.estimate import cpu_seconds
 from compiler.report.schema import Layer
-from compiler.targets.k230.hardware import CLOCK_HZ
+
+CYCLES_PER_SECOND = 800e6
+"""The unit of `Layer.cycles`, which the schema fixes for the rows of every processor."""
 
 
 def shape_of(node: Node) -> list[int | str]:
@@ -24,7 +26,7 @@ def cpu_layer(node: Node, reason: str) -> Layer:
         placement="cpu",
         reason=reason,
         dtype=node.dtype.name,
-        cycles=round(cpu_seconds(node) * CLOCK_HZ),
+        cycles=round(cpu_seconds(node) * CYCLES_PER_SECOND),
     )
 
 

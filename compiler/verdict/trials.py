@@ -11,9 +11,9 @@ from compiler.calibration.holdout import Split, Subset
 from compiler.compare import Arrays
 from compiler.ir.dims import resolve
 from compiler.ir.graph import Graph, Node, Variant
+from compiler.ir.ops.elementwise import SINGULAR
 from compiler.ir.ops.evaluator import sizes_of
 from compiler.quant.statistics import resized, variant_for
-from compiler.targets.k230.partition.keep_float import SINGULAR
 
 FLOAT_SAMPLES = 4
 """Float code is right to rounding or plainly wrong, so a few samples tell."""

@@ -14,7 +14,7 @@ from compiler.ir.naming import name_all
 from compiler.ir.ops import InvalidNode, const, evaluate, make
 from compiler.ir.ops.resize import ROUNDINGS
 from compiler.ir.types import F32, I8, U8, TensorType
-from compiler.targets.k230.support import refusal
+from compiler.targets.k230.ops.table import refusal
 
 T = TypeVar("T")
 Shape = tuple[int, ...]

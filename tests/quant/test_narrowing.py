@@ -5,7 +5,7 @@ import pytest
 
 from compiler.ir.ops import evaluate, make
 from compiler.targets.k230.layout.narrow import narrow
-from compiler.targets.k230.support import refusal
+from compiler.targets.k230.ops.table import refusal
 from tests.oracle import graph_of, onnx_model, placeholder
 from tests.quant.models import SAME, Model, noise
 

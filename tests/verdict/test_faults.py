@@ -10,8 +10,9 @@ from compiler.importers.onnx.call import BUILDERS
 from compiler.optimise import fusion
 from compiler.targets.cpu.kernels import arithmetic
 from compiler.targets.k230.emit.views import View
-from compiler.targets.k230.ops.filters import Filter
-from compiler.targets.k230.precision import filters, formats, lowering
+from compiler.targets.k230.ops import curves
+from compiler.targets.k230.precision import filters, formats
+from compiler.targets.k230.units.filters import Filter
 from tests.verdict import models
 
 
@@ -42,7 +43,7 @@ def weight_rounding(patch):
 
 
 def activation_table(patch):
-    after(patch, lowering, "curve_table", lambda table: np.hstack([table[:, :15] + np.float16(1), table[:, 15:]]) * 2)
+    after(patch, curves, "curve_table", lambda table: np.hstack([table[:, :15] + np.float16(1), table[:, 15:]]) * 2)
 
 
 def bias_table(patch):

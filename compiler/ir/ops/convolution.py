@@ -165,7 +165,7 @@ def _matmul_type(a: TensorType, b: TensorType) -> TensorType:
 
 
 _FILTER_DEFAULTS = {"strides": (1, 1), "pads": NO_PADS, "dilations": (1, 1), "groups": 1, "clamp": NO_CLAMP}
-define("conv", _conv_type, _conv, _FILTER_DEFAULTS)
-define("conv_transpose", _conv_transpose_type, _conv_transpose, _FILTER_DEFAULTS)
+define("conv", _conv_type, _conv, _FILTER_DEFAULTS, product=True, filter=True)
+define("conv_transpose", _conv_transpose_type, _conv_transpose, _FILTER_DEFAULTS, product=True, filter=True)
 define("pool", _pool_type, _pool, {"strides": (1, 1), "pads": NO_PADS, "count_pads": False})
-define("matmul", _matmul_type, np.matmul)
+define("matmul", _matmul_type, np.matmul, product=True)

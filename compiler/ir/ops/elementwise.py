@@ -121,6 +121,8 @@ ORDERED: dict[str, Callable[..., Any]] = {
     "prelu": lambda x, slope: np.maximum(x, 0) + np.minimum(x, 0) * slope,
 }
 COMPARISONS: dict[str, Callable[..., Any]] = {"equal": np.equal, "less": np.less, "less_equal": np.less_equal}
+SINGULAR = {"log": 0, "rsqrt": 0, "pow": 0, "div": 1}
+"""Ops that may be infinite where an operand is 0, with that operand's position."""
 
 for _name, _meaning in UNARY.items():
     define(_name, same_type, _meaning, elementwise=True)

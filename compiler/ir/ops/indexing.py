@@ -48,7 +48,7 @@ def _scatter_nd(x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.n
     return result
 
 
-define("gather", _gather_type, lambda x, indices, axis: np.take(x, indices, axis))
+define("gather", _gather_type, lambda x, indices, axis: np.take(x, indices, axis), selects=True)
 define("gather_elements", _gather_elements_type, _gather_elements)
 define("gather_nd", _gather_nd_type, _gather_nd, {"batch_dims": 0})
 define("scatter_nd", _scatter_nd_type, _scatter_nd)

@@ -103,11 +103,11 @@ def _batch_to_space(x: np.ndarray, block: tuple[int, int], crops: tuple[tuple[in
     return x[:, :, crops[0][0] : h - crops[0][1], crops[1][0] : w - crops[1][1]]
 
 
-define("reshape", _reshape_type, lambda x, shape: x.reshape(shape), moves=True)
-define("transpose", _transpose_type, lambda x, perm: x.transpose(perm), moves=True)
-define("slice", _slice_type, _slice, moves=True)
-define("concat", _concat_type, lambda *parts, axis: np.concatenate(parts, axis), moves=True)
+define("reshape", _reshape_type, lambda x, shape: x.reshape(shape), moves=True, selects=True, view=True)
+define("transpose", _transpose_type, lambda x, perm: x.transpose(perm), moves=True, selects=True)
+define("slice", _slice_type, _slice, moves=True, selects=True, view=True)
+define("concat", _concat_type, lambda *parts, axis: np.concatenate(parts, axis), moves=True, selects=True, view=True)
 define("pad", _pad_type, _pad, {"mode": "constant", "value": 0.0}, moves=True)
-define("expand", _expand_type, lambda x, shape: np.broadcast_to(x, shape), moves=True)
+define("expand", _expand_type, lambda x, shape: np.broadcast_to(x, shape), moves=True, selects=True)
 define("space_to_batch", _space_to_batch_type, _space_to_batch, moves=True)
 define("batch_to_space", _batch_to_space_type, _batch_to_space, moves=True)

@@ -24,5 +24,5 @@ define(
 )
 define("iota", lambda size: TensorType(I64, (size,)), lambda size: np.arange(size))
 # Function `function` of the KPU module. Only `result` nodes read a call; `results` lists its output parameters.
-define("call", lambda *operands, function, results: TensorType(U8, ()), _supplied)
-define("result", lambda call, index, type: type, _supplied)
+define("call", lambda *operands, function, results: TensorType(U8, ()), _supplied, dialect="outlined")
+define("result", lambda call, index, type: type, _supplied, dialect="outlined")

@@ -79,6 +79,6 @@ define(
 )
 define("softmax", _along, _softmax)
 define("log_softmax", _along, _log_softmax)
-define("layer_norm", _layer_norm_type, _layer_norm)
+define("layer_norm", _layer_norm_type, _layer_norm, normalises=True)
 define("cumsum", _along, lambda x, axis: np.cumsum(x, axis))
 define("top_k", _top_k_type, _top_k, {"largest": True})

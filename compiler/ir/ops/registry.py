@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from compiler.errors import CompileError
 from compiler.ir.types import TensorType
+
+Dialect = Literal["plain", "fused", "integer", "outlined"]
+"""A graph's form: as imported; with the accelerator's layers in float; with them on integers; with calls of them."""
 
 
 class InvalidNode(CompileError):
@@ -26,6 +29,17 @@ class Op:
     """Each result depends only on the operands' elements at its place, after broadcasting."""
     moves: bool = False
     """It only moves elements."""
+    selects: bool = False
+    """Each element of its result is one of its operands' own: it neither computes nor fills."""
+    view: bool = False
+    """Strides can often express it, and then nothing is copied."""
+    product: bool = False
+    """It sums products of two operands, which is what an accelerator's multipliers are for."""
+    filter: bool = False
+    """A product whose operands are an image, weights and a bias."""
+    normalises: bool = False
+    """It scales each row, which is `axis` and all axes after it, by that row's own statistics."""
+    dialect: Dialect = "plain"
 
 
 OPS: dict[str, Op] = {}
@@ -36,7 +50,7 @@ def define(
     infer: Callable[..., TensorType],
     meaning: Callable[..., Any],
     defaults: Mapping[str, Any] | None = None,
-    **traits: bool,
+    **traits: Any,
 ) -> None:
     OPS[name] = Op(name, infer, meaning, defaults or {}, **traits)
 

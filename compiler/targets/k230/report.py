@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from compiler.ir.graph import Graph, Node, Variant
+from compiler.ir.ops import OPS
 from compiler.kmodel import Module
 from compiler.options import CompileOptions
+from compiler.quant.fused_ops import is_filter, is_product
 from compiler.report.estimate import cpu_estimate
 from compiler.report.layers import cpu_layer, layers_of, shape_of
 from compiler.report.outcome import Outcome
@@ -15,7 +17,6 @@ from compiler.report.schema import Bucket, Estimate, Layer, MixedPrecision, Quan
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.emit.function import Usage
 from compiler.targets.k230.emit.module import Outlined
-from compiler.targets.k230.fused_ops import FILTERS, VIEWS
 from compiler.targets.k230.partition.placing import Placement, multiply_adds
 from compiler.targets.k230.precision.assessment import Assessment
 from compiler.targets.k230.precision.lowering import Lowered
@@ -73,8 +74,8 @@ def kpu_outcome(
 def _estimate(fake: Graph, outlined: Outlined) -> Estimate:
     cpu, launches = cpu_estimate(outlined.graph), len(outlined.calls)
     kpu_ms = 1e3 * sum(compiled.cycles for _, compiled in outlined.calls) / hw.CLOCK_HZ
-    products = [node for node in fake.nodes if node.op in (*FILTERS, "kpu_matmul")]
-    weights = {node.inputs[1]["value"]: node.inputs[1].type.size for node in products if node.op in FILTERS}
+    products = [node for node in fake.nodes if is_product(node)]
+    weights = {node.inputs[1]["value"]: node.inputs[1].type.size for node in products if is_filter(node)}
     least_bytes = sum(weights.values()) + sum(x.type.nbytes for x in (*fake.inputs, *fake.outputs))
     bound = max(sum(map(multiply_adds, products)) / MULTIPLIERS, least_bytes / hw.DDR_BYTES_PER_CYCLE) / hw.CLOCK_HZ
     figures = {
@@ -126,9 +127,9 @@ def _kpu_layer(node: Node, lowered: Lowered, usages: list[Usage]) -> Layer:
         inputs=[],
         shape=shape_of(node),
         placement="kpu",
-        unit="+".join(units) or ("view" if node.op in VIEWS else "none"),
+        unit="+".join(units) or ("view" if OPS[node.op].view else "none"),
         dtype=lowered.formats[node].dtype.name,
-        weight_dtype=lowered.nodes[node]["layer"].filter.weights.dtype.name if node.op in FILTERS else None,
+        weight_dtype=lowered.nodes[node]["layer"].filter.weights.dtype.name if is_filter(node) else None,
         cycles=sum(usage.cycles for usage in usages),
         macs=macs,
         mac_utilisation=round(macs / (pu_cycles * MULTIPLIERS), 4) if pu_cycles else None,
@@ -137,7 +138,7 @@ def _kpu_layer(node: Node, lowered: Lowered, usages: list[Usage]) -> Layer:
 
 
 def _weakest(fake: Graph, assessment: Assessment) -> list[WeakLayer]:
-    nodes = {node.name: node for node in fake.nodes if node.op.startswith("kpu_") or node.op == "pool"}
+    nodes = {node.name: node for node in fake.nodes if OPS[node.op].dialect == "fused" or node.op == "pool"}
     own, types = assessment.comparison.own, assessment.model.scheme.types
     worst = sorted((name for name in own if name in nodes), key=lambda name: -own[name].error)[:WEAKEST_SHOWN]
     return [WeakLayer(name=name, own_error=own[name].error, remedy=_remedy(nodes[name], types)) for name in worst]

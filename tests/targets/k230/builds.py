@@ -24,11 +24,11 @@ from compiler.targets.k230.emit.views import Buffer
 from compiler.targets.k230.fuse import fuse
 from compiler.targets.k230.layout.arrange import arrange
 from compiler.targets.k230.online_cost import Merger, merger
+from compiler.targets.k230.ops.table import refusal
 from compiler.targets.k230.precision.accuracy import integer_outputs
 from compiler.targets.k230.precision.lowering import Lowered
 from compiler.targets.k230.precision.quantiser import Quantiser, calibrate
 from compiler.targets.k230.schedule.provider import Candidate
-from compiler.targets.k230.support import refusal
 from tests.executor import agreement
 from tests.generators.layers import Case
 

@@ -15,7 +15,7 @@ from compiler.targets.k230.online_cost.client import CostServer
 from compiler.targets.k230.online_cost.online import OnlineCosts
 from compiler.targets.k230.online_cost.standalone import detached, normal_data, standalone
 from compiler.targets.k230.ops.conv import Conv
-from compiler.targets.k230.ops.mfu import Transpose
+from compiler.targets.k230.ops.transpose import Transpose
 from compiler.targets.k230.schedule.merge import CHAIN
 from compiler.targets.k230.schedule.provider import Candidate
 from tests.targets.k230.builds import build, faults

@@ -4,7 +4,7 @@ from itertools import chain, combinations
 import pytest
 
 from compiler.ir.ops import make
-from compiler.targets.k230.partition.placement import Prices, place
+from compiler.targets.k230.partition.sides import Prices, place
 from tests.optimise.drawing import Draw, graph_of, relu, reshape
 
 CPU = {"conv": 100.0, "clamp": 2.0, "tanh": 2.0, "reshape": 0.0, "cumsum": 5.0, "add": 2.0}

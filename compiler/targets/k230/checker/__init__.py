@@ -13,7 +13,7 @@ from compiler.targets.k230.checker.limits import STEPS
 from compiler.targets.k230.checker.ordering import Ordering
 from compiler.targets.k230.checker.races import find_race
 from compiler.targets.k230.emit.assembler import SIDE_FIELD
-from compiler.targets.k230.emit.program import Instruction
+from compiler.targets.k230.emit.task import Instruction
 
 __all__ = ["Violation", "check"]
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.checker.accesses import Access, Settings, demand
-from compiler.targets.k230.emit.program import ENGINES, Instruction
+from compiler.targets.k230.emit.program import ENGINES
+from compiler.targets.k230.emit.task import Instruction
 
 ENGINE_NUMBERS = {engine: number for number, engine in enumerate(dict.fromkeys(ENGINES.values()))}
 Clock = tuple[int, ...]

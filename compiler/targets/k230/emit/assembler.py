@@ -8,7 +8,7 @@ from typing import Any
 
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.emit.isa import FORMS
-from compiler.targets.k230.emit.program import Instruction
+from compiler.targets.k230.emit.task import Instruction
 from compiler.targets.k230.emit.views import Address
 
 ARGUMENT_SHIFT = 40

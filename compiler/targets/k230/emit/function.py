@@ -12,7 +12,8 @@ from compiler.kmodel import KpuFunction
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.checker import check
 from compiler.targets.k230.emit.assembler import assemble, resolve
-from compiler.targets.k230.emit.program import Program, Rdata, Task
+from compiler.targets.k230.emit.program import Program, Rdata
+from compiler.targets.k230.emit.task import Task
 from compiler.targets.k230.partition.regions import Region
 from compiler.targets.k230.schedule import order as schedule
 from compiler.targets.k230.schedule.groups import DoesNotFit, Group

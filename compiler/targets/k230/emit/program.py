@@ -6,17 +6,14 @@ Layers say only what they touch. Who waits for whom follows from that, here and 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from compiler.ir.types import U8
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230.emit.task import Instruction, Task
 from compiler.targets.k230.emit.views import Address, Box, Buffer, Extent, View, boxes, chunk_size, round_up, whole
-
-Instruction = tuple[Any, ...]
-"""A mnemonic, then values in the order of its fields: numbers, Addresses, shapes and enum names."""
 
 ENGINES = {
     "l2_load": "load",
@@ -43,28 +40,6 @@ TRANSFER_BYTES = 48 << 10
 CONSTANT_TASKS = 4000
 """A constant that has lain unused for this many tasks is loaded again rather than kept."""
 EVERYTHING: Extent = (0, 1 << 62, 0, 1 << 62)
-
-
-@dataclass(eq=False, slots=True)
-class Task:
-    """Instructions that are issued together: one transfer, one MFU step or one pass of the PU."""
-
-    queue: str
-    instructions: Sequence[Instruction]
-    cycles: int
-    signal: str | None
-    """The engine whose step ends last. None for a pass that only accumulates: its tile's last pass speaks for it."""
-    layer: str = ""
-    ddr_bytes: int = 0
-    macs: int = 0
-    lead: int = 0
-    """Cycles of loading operands, which overlap with the task before it."""
-    act0_cycles: int = 0
-    """Of its cycles, those in which ACT0 works. The PU and PDP0 share it."""
-    on_pdp0: bool = False
-    index: int = 0
-    waits: list[tuple[str, Task]] = field(default_factory=list)
-    """An engine of this task, and a task that must end before that engine starts."""
 
 
 class Rdata:

@@ -6,14 +6,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from compiler.targets.k230.emit.task import Task
 from compiler.targets.k230.hardware import LINE_BYTES, MAX_DIM
-
-if TYPE_CHECKING:
-    from compiler.targets.k230.emit.program import Task
 
 Shape = tuple[int, ...]
 Box = tuple[range, ...]

@@ -11,11 +11,11 @@ from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.emit.views import Buffer, new_view
 from compiler.targets.k230.online_cost.client import CostServer, ServerAway
 from compiler.targets.k230.online_cost.standalone import Standalone, detached, normal_data, standalone
-from compiler.targets.k230.ops.elementwise import copier
 from compiler.targets.k230.schedule.analytic import AnalyticCosts
 from compiler.targets.k230.schedule.groups import DoesNotFit, Group
 from compiler.targets.k230.schedule.plan import Work
 from compiler.targets.k230.schedule.provider import Candidate
+from compiler.targets.k230.units.act1 import copier
 
 TOTAL_SECONDS = 300.0
 """For all the candidates of one compile."""

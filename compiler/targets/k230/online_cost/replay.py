@@ -8,7 +8,7 @@ from typing import Any
 from compiler.errors import CompileError
 from compiler.targets.k230.emit.assembler import ARGUMENT_SHIFT
 from compiler.targets.k230.emit.isa import decode
-from compiler.targets.k230.emit.program import Instruction
+from compiler.targets.k230.emit.task import Instruction
 
 _WORD = 0xFFFFFFFF
 _JUMPS = ("beq", "bne", "blt", "bltu", "bge", "bgeu", "jal", "jalr")

@@ -1,1 +1,1 @@
-"""The KPU's layers. Each says what it computes, what part of its inputs a part of its result needs, and its code."""
+"""The ops that the KPU runs, one to a file. `declaration.py` says what such a file holds, and `table.py` lists them."""

@@ -1,79 +1,149 @@
-"""Convolution on the PU: plain, grouped, strided and dilated."""
+"""Convolution on the PU: plain, grouped, strided and dilated.
+
+The PU holds up to 1,024 result pixels of 32 channels at a time, so the result is cut into tiles of that size or less;
+`units/tiling.py` chooses their shape. For one tile, the input patch that it needs goes to L1, 24 channels at a time,
+and a pass multiplies it by each tap of the kernel and adds to the sums. After the last pass ACT0 scales the sums,
+adds the bias, applies the hinge and stores them. `docs/kpu.md` follows one convolution through all of this.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
-from compiler.ir.ops.convolution import Pair, correlate
+from compiler.ir.graph import Node
+from compiler.ir.ops import make
+from compiler.ir.ops.convolution import NO_CLAMP, Pair, correlate
+from compiler.ir.ops.layout import with_axis
+from compiler.quant.pointwise import Hinge
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.arithmetic import act0
-from compiler.targets.k230.emit.program import Program, Task
-from compiler.targets.k230.emit.views import Address, Box, Shape, View, even_size, pieces, relative, shape_of
-from compiler.targets.k230.ops.base import Layer, clip, overhang, window_needs, window_span
-from compiler.targets.k230.ops.filters import Block, Chunk, Filter, Lanes
-from compiler.targets.k230.ops.pu import WIDE_SHIFT, Plane, Tile, Window, byte_planes
-from compiler.targets.k230.ops.tiling import Problem, best_tiling
+from compiler.targets.k230.emit.program import Program
+from compiler.targets.k230.emit.views import Box, Shape, View, pieces, relative, shape_of
+from compiler.targets.k230.layout.builder import LayoutBuilder
+from compiler.targets.k230.layout.slots import NCHW, Placed
+from compiler.targets.k230.ops.declaration import KpuOp
+from compiler.targets.k230.ops.slice import sliced
+from compiler.targets.k230.precision.builder import LayerBuilder
+from compiler.targets.k230.precision.formats import Format
+from compiler.targets.k230.units.filters import MAX_BLOCK_BYTES, Block
+from compiler.targets.k230.units.layer import clip, overhang, window_needs, window_span
+from compiler.targets.k230.units.passes import Fill, Filtered, Site, TileMaker
+from compiler.targets.k230.units.pu import Window
+from compiler.targets.k230.units.tiling import Problem, best_tiling
+
+WINDOW_ELEMENTS = 400 << 10
+"""The most that one window of a convolution may span, gaps included, over all its channels."""
 
 
-class Fill(NamedTuple):
-    """Rows and columns of the source view that go to L1 together, and the kernel pieces that read them."""
-
-    rows: range
-    columns: range
-    passes: list[tuple[int, Pair, Window]]
+def row_limit(lines: int) -> str | None:
+    return "one output's weights overflow the GLB" if lines * hw.PU_INPUTS > MAX_BLOCK_BYTES else None
 
 
-class Site(NamedTuple):
-    """The place of a tile: the PU's result there, and how it is fed."""
-
-    box: Box
-    """Of the layer's result, with all its channels."""
-    computed: tuple[range, range]
-    source: View
-    filter: Filter
-    fills: list[Fill]
+def weight_limits(node: Node) -> str | None:
+    _, weights, bias = node.inputs
+    if not (weights.is_const and bias.is_const):
+        return "its weights or bias are not constants"
+    return row_limit(-(-weights.type.fixed_shape[1] // hw.PU_INPUTS) * math.prod(weights.type.fixed_shape[2:]))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Filtered(Layer):
-    """What the plain and the transposed convolution share."""
+def _limits(node: Node) -> str | None:
+    for axis, stride in enumerate(node["strides"]):
+        if stride > hw.MAX_STRIDE and node.shape[2 + axis] != 1 and node["dilations"][axis] > 1:
+            return f"it is dilated, and its stride is above {hw.MAX_STRIDE}"
+    return weight_limits(node)
 
-    filter: Filter
-    strides: Pair
-    pads: tuple[Pair, Pair]
-    dilations: Pair
-    input_dtype: np.dtype
-    input_zero: int
-    dtype: np.dtype
 
-    unit = "PU"
+def _decompose(node: Node) -> Node | None:
+    x, weights, bias = node.inputs
+    for axis in 1, 0:
+        stride, kernel = node["strides"][axis], weights.type.fixed_shape[2 + axis]
+        if stride > hw.MAX_STRIDE and node.shape[2 + axis] == 1:
+            seen = _span(x, 2 + axis, node["pads"][axis][0], (kernel - 1) * node["dilations"][axis] + 1)
+            return _unstrided(node, axis, seen, weights)
+        if stride > hw.MAX_STRIDE:
+            return _stride_as_channels(node, axis)
+        # The PU cannot make a pixel whose every tap is padding.
+        first = np.arange(node.type.fixed_shape[2 + axis]) * stride - node["pads"][axis][0]
+        seen = first[:, None] + np.arange(kernel) * node["dilations"][axis]
+        if not ((seen >= 0) & (seen < x.type.fixed_shape[2 + axis])).any(1).all():
+            padded = make("pad", x, pads=((0, 0), (0, 0), *node["pads"]))
+            return make("conv", padded, weights, bias, **{**node.attrs, "pads": ((0, 0), (0, 0))})
+    return _by_channels(node)
 
-    @cached_property
-    def planes(self) -> list[Plane]:
-        return byte_planes(self.input_dtype, self.input_zero, self.filter.weights.dtype)
 
-    @cached_property
-    def extent(self) -> Pair:
-        (rows, columns), (down, across) = self.filter.weights.shape[2:], self.dilations
-        return (rows - 1) * down + 1, (columns - 1) * across + 1
+def _by_channels(conv: Node) -> Node | None:
+    """A band holds all that its windows cover, in every channel. If that is too much, fewer channels go at a time."""
+    (x, weights, bias), groups = conv.inputs, conv["groups"]
+    (_, channels, *sides), (outputs, inputs, *kernel) = x.type.fixed_shape, weights.type.fixed_shape
+    extents = [(size - 1) * gap + 1 for size, gap in zip(kernel, conv["dilations"], strict=True)]
+    if channels == 1 or channels * math.prod(map(min, extents, sides)) <= WINDOW_ELEMENTS:
+        return None
+    covered = math.prod(min(2 * extent, side) for extent, side in zip(extents, sides, strict=True))
+    most, parts = max(WINDOW_ELEMENTS // covered, 1), []
+    if groups > 1:
+        for span in pieces(range(groups), max(most // inputs, 1)):
+            own = range(span.start * outputs // groups, span.stop * outputs // groups)
+            some = sliced(weights, 0, own).named(f"{weights.name}/{span.start}"), sliced(bias, 0, own)
+            read = sliced(x, 1, range(span.start * inputs, span.stop * inputs))
+            parts.append(make("conv", read, *some, **{**conv.attrs, "groups": len(span)}))
+        return make("concat", *parts, axis=1)
+    for span in pieces(range(channels), most - most % hw.PU_INPUTS or most):
+        some = sliced(weights, 1, span).named(f"{weights.name}/{span.start}"), make("mul", bias, float(not span.start))
+        parts.append(make("conv", sliced(x, 1, span), *some, **{**conv.attrs, "clamp": NO_CLAMP}))
+    return make("clamp", reduce(partial(make, "add"), parts), low=conv["clamp"][0], high=conv["clamp"][1])
 
-    @property
-    def constant_bytes(self) -> int:
-        return self.filter.nbytes
 
-    def granule(self, result: Shape) -> Shape:
-        return 1, result[1], 1, 1
+def _span(x: Node, axis: int, before: int, length: int) -> Node:
+    """`length` positions, of which the first `before`, and any past the end, are 0."""
+    after = max(length - before - x.type.fixed_shape[axis], 0)
+    padded = make("pad", x, pads=[(before, after) if a == axis else (0, 0) for a in range(x.rank)])
+    return sliced(padded, axis, range(length))
 
-    def activate(self, sums: np.ndarray) -> np.ndarray:
-        # With 16 bits the PU floors each kernel row's low sum: an error below one part in 2**15, not modelled.
-        scaled = sums if len(self.planes) == 1 else np.floor(sums / 2**WIDE_SHIFT)
-        return act0(scaled, self.filter.table, self.filter.shift, self.dtype)
+
+def _unstrided(conv: Node, axis: int, x: Node, weights: Node) -> Node:
+    pads = tuple((0, 0) if a == axis else sides for a, sides in enumerate(conv["pads"]))
+    attrs = {**conv.attrs, "strides": with_axis(conv["strides"], axis, 1), "pads": pads}
+    return make("conv", x, weights, conv.inputs[2], **attrs)
+
+
+def _stride_as_channels(node: Node, axis: int) -> Node:
+    """The positions within one stride become channels, which leaves a stride of 1."""
+    (x, weights, _), stride, at = node.inputs, node["strides"][axis], 2 + axis
+    kernel = -(-weights.type.fixed_shape[at] // stride)
+
+    def folded(tensor: Node, before: int, count: int) -> Node:
+        shape = tensor.type.fixed_shape
+        split = shape[0] * shape[1], *shape[2:at], count, stride, *shape[at + 1 :]
+        tensor = make("reshape", _span(tensor, at, before, count * stride), shape=split)
+        tensor = make("transpose", tensor, perm=(0, 2, 1, 3) if axis == 0 else (0, 3, 1, 2))
+        return make("reshape", tensor, shape=with_axis(with_axis(shape, at, count), 1, shape[1] * stride))
+
+    x = folded(x, node["pads"][axis][0], node.type.fixed_shape[at] + kernel - 1)
+    return _unstrided(node, axis, x, folded(weights, 0, kernel).named(weights.name))
+
+
+def filter_layout(build: LayoutBuilder, node: Node) -> Placed:
+    (x, weights, bias), attrs, axes = node.inputs, dict(node.attrs), NCHW
+    if node.shape[0] != 1 and x.shape[2] == weights.shape[2] == node.shape[2] == 1 and attrs["pads"][0] == (0, 0):
+        # A batch of rows fills the PU as one image.
+        axes, attrs["strides"] = (None, 1, 0, 3), (1, attrs["strides"][1])
+    return Placed(make(node.op, build.integers(x, axes), weights, bias, **attrs), axes)
+
+
+def fuse_filter(fused: str, node: Node) -> Node:
+    geometry = {key: value for key, value in node.attrs.items() if key != "clamp"}
+    return make(fused, *node.inputs, hinge=Hinge().clamped(*node["clamp"]), **geometry)
+
+
+def lower_filter(kind: type[Filtered], build: LayerBuilder, node: Node, out: Format) -> Node:
+    x, format = build.stored(node.inputs[0])
+    filter = build.filters.of(node, build.scheme, format, out)
+    geometry = node["strides"], node["pads"], node["dilations"]
+    return build.layer(kind(filter, *geometry, format.dtype, format.zero, out.dtype), [x], out.dtype)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -196,71 +266,11 @@ class Conv(Filtered):
                         yield site, block, TileMaker(self, program, site, chunk, at, block)
 
 
-class TileMaker(NamedTuple):
-    conv: Conv
-    program: Program
-    site: Site
-    chunk: Chunk
-    at: Address
-    block: Block
-
-    def __call__(self, sink: View | np.dtype, psum: int = 0) -> Task:
-        """Compute the tile into a view, or into PSUM at offset `psum`."""
-        conv, program, site, _, at, block = self
-        filter, area = site.filter, shape_of(site.computed)
-        flat = self._flattened(sink) if filter.folds else None
-        shape = (1, len(block.outputs), *((1, math.prod(area)) if flat else area))
-        tile = Tile(program, shape, block.groups, psum)
-        run = 0
-        for lanes in filter.lanes:
-            if flat:
-                self._folded_passes(tile, flat[0], lanes, run)
-            else:
-                for row in range(lanes.depth):
-                    self._passes(tile, lanes, row, run + row)
-            run += lanes.depth
-        return tile.finish(at.plus(block.table), conv.filter.shift, flat[1] if flat else sink)
-
-    @property
-    def _unseen(self) -> bool:
-        return self.block.first_input > 0 or self.block.outputs.start == 0
-
-    def _passes(self, tile: Tile, lanes: Lanes, row: int, run: int) -> None:
-        conv, _, site, chunk, at, block = self
-        spread = site.filter is not conv.filter
-        first = block.first_input + lanes.first + row
-        count = min(block.groups * lanes.width, site.source.shape[1] - first)
-        for rows, columns, passes in site.fills if count > 0 else ():
-            view = site.source((range(1), range(first, first + count), rows, columns))
-            if lanes.depth > 1:
-                view = view._replace(strides=(view.strides[0], view.strides[1] * lanes.depth, *view.strides[2:]))
-            tile.load(view, self._unseen, (conv.strides[0], conv.extent[0]) if spread else None)
-            for tap, kernel, window in passes:
-                for plane in conv.planes:
-                    tile.multiply(
-                        site.filter.for_pass(chunk, at, block, run, plane.weights, tap, kernel), window, plane
-                    )
-
-    def _flattened(self, sink: View | np.dtype) -> tuple[View, View | np.dtype] | None:
-        """The source and the sink with the tile's pixels in one row, if they are contiguous."""
-        source, ((rows, columns, _),) = self.site.source, self.site.fills
-        pixels = len(rows) * len(columns)
-        flat = source((range(1), range(source.shape[1]), rows, columns)).reshaped((1, source.shape[1], 1, pixels))
-        if not flat or source.strides[1] > hw.MAX_DIM:
-            return None
-        flat = flat._replace(strides=(*source.strides[:2], source.strides[1], 1))
-        if not isinstance(sink, View):
-            return flat, sink
-        target = sink.reshaped((*sink.shape[:2], 1, pixels))
-        return (flat, target) if target and target.layout() else None
-
-    def _folded_passes(self, tile: Tile, flat: View, lanes: Lanes, run: int) -> None:
-        conv, _, site, chunk, at, block = self
-        pitch, pixels = flat.strides[1], flat.shape[3]
-        for rows in pieces(range(lanes.depth), even_size(lanes.depth, hw.L1_BYTES // (pixels * flat.itemsize))):
-            offset = flat.offset + (lanes.first + rows.start) * pitch
-            strides = (flat.strides[0], pitch * lanes.depth, pitch, 1)
-            tile.load(View(flat.buffer, flat.dtype, offset, (1, lanes.width, len(rows), pixels), strides), self._unseen)
-            for plane in conv.planes:
-                weights = site.filter.for_pass(chunk, at, block, run + rows.start, plane.weights, 0, (len(rows), 1))
-                tile.multiply(weights, Window(0, (len(rows), pixels)), plane)
+_CONV = KpuOp(
+    limits=_limits,
+    decompose=_decompose,
+    layout=filter_layout,
+    fuse=partial(fuse_filter, "kpu_conv"),
+    lower=partial(lower_filter, Conv),
+)
+DECLARED = {"conv": _CONV, "kpu_conv": _CONV}

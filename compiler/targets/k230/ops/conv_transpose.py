@@ -5,18 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
 
+from compiler.ir.graph import Node
+from compiler.ir.ops import make
 from compiler.ir.ops.convolution import scatter
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.emit.program import Program
 from compiler.targets.k230.emit.views import Address, Box, Shape, View, new_view, pieces, relative, shape_of, whole
-from compiler.targets.k230.ops.conv import Filtered
-from compiler.targets.k230.ops.elementwise import copy
-from compiler.targets.k230.ops.filters import Block, Chunk
-from compiler.targets.k230.ops.pu import Tile, Window
+from compiler.targets.k230.ops.conv import filter_layout, fuse_filter, lower_filter, weight_limits
+from compiler.targets.k230.ops.declaration import KpuOp
+from compiler.targets.k230.units.act1 import copy
+from compiler.targets.k230.units.filters import Block, Chunk
+from compiler.targets.k230.units.passes import Filtered
+from compiler.targets.k230.units.pu import Tile, Window
 
 
 def smallest_canvas(extent: Shape, strides: Shape, pads: Sequence[Shape]) -> int:
@@ -25,6 +30,27 @@ def smallest_canvas(extent: Shape, strides: Shape, pads: Sequence[Shape]) -> int
         (-(-e // s) - 1) * s + max(e, s) + max(0, -min(sides))
         for e, s, sides in zip(extent, strides, pads, strict=True)
     )
+
+
+def _limits(node: Node) -> str | None:
+    kernel = node.inputs[1].type.fixed_shape[2:]
+    extent = tuple((size - 1) * gap + 1 for size, gap in zip(kernel, node["dilations"], strict=True))
+    if max(node["strides"]) > hw.MAX_STRIDE:
+        return f"its stride is above {hw.MAX_STRIDE}"
+    if smallest_canvas(extent, node["strides"], node["pads"]) > hw.PSUM_HALF_PIXELS:
+        return "its kernel spreads over more than the PSUM buffer holds"
+    return weight_limits(node)
+
+
+def _decompose(node: Node) -> Node | None:
+    """Silicon forwards PSUM only after a pass that added to it, so a lone tap gets a zero beside it."""
+    x, weights, bias = node.inputs
+    if weights.shape[2:] != (1, 1):
+        return None
+    wider = make("pad", weights, pads=((0, 0), (0, 0), (0, 0), (0, 1))).named(weights.name)
+    down, (left, right) = node["pads"]
+    attrs = {**node.attrs, "pads": (down, (left, right + 1)), "dilations": (1, 1)}
+    return make("conv_transpose", x, wider, bias, **attrs)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,3 +127,13 @@ class ConvTranspose(Filtered):
                 y, x = corner[0] + rows.start * self.dilations[0], corner[1] + columns.start * self.dilations[1]
                 weights = self.filter.for_pass(chunk, at, block, run, plane.weights, tap, (1, 1))
                 tile.multiply(weights, window, plane, y * width + x)
+
+
+_SCATTER = KpuOp(
+    limits=_limits,
+    decompose=_decompose,
+    layout=filter_layout,
+    fuse=partial(fuse_filter, "kpu_conv_transpose"),
+    lower=partial(lower_filter, ConvTranspose),
+)
+DECLARED = {"conv_transpose": _SCATTER, "kpu_conv_transpose": _SCATTER}

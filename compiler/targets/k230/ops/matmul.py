@@ -1,21 +1,95 @@
-"""The product of two run-time tensors: a 1x1 convolution over the right one, with the left one as its weights."""
+"""The matrix product, on the PU.
+
+With one constant matrix it is a 1x1 convolution. Of two run-time tensors, the right one is read as an image whose rows
+are channels, and the left one is copied to where weights would lie; that is why only the right can have 16 bits.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
-from compiler.ir.types import U8
+from compiler.ir.graph import Node
+from compiler.ir.ops import const, make
+from compiler.ir.types import F32, I16, U8
+from compiler.quant.pointwise import Hinge
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.arithmetic import act0
 from compiler.targets.k230.emit.program import Blob, Program, as_bytes, broadcast_box
 from compiler.targets.k230.emit.views import Box, Shape, View, even_size, new_view, pieces, whole
-from compiler.targets.k230.ops.base import Layer
-from compiler.targets.k230.ops.elementwise import copy
-from compiler.targets.k230.ops.pu import WIDE_SHIFT, Tile, Weights, Window, act0_rows, byte_planes
+from compiler.targets.k230.layout.builder import LayoutBuilder
+from compiler.targets.k230.layout.slots import Axes, Placed, innermost, long_axes, order_of, shifted
+from compiler.targets.k230.ops.conv import row_limit
+from compiler.targets.k230.ops.declaration import KpuOp
+from compiler.targets.k230.precision.builder import LayerBuilder
+from compiler.targets.k230.precision.formats import INT16_LIMIT, Format
+from compiler.targets.k230.precision.tables import act0_table
+from compiler.targets.k230.units.act1 import copy
+from compiler.targets.k230.units.layer import Layer
+from compiler.targets.k230.units.pu import WIDE_SHIFT, Tile, Weights, Window, act0_rows, byte_planes
+
+MAX_MATMUL_DEPTH = 4096
+"""It bounds the strip of both operands that the smallest part of the result needs in the GLB."""
+
+
+def weight_side(node: Node) -> int | None:
+    """Which operand of a matmul is one constant matrix."""
+    return next((i for i in (1, 0) if node.inputs[i].is_const and set(node.inputs[i].shape[:-2]) <= {1}), None)
+
+
+def _limits(node: Node) -> str | None:
+    depth = node.inputs[0].type.fixed_shape[-1]
+    if weight_side(node) is not None:
+        return row_limit(-(-depth // hw.PU_INPUTS))
+    if sum(size != 1 for size in node.shape[:-2]) > 2:
+        return "it has more than two batch axes"
+    return f"it sums over more than {MAX_MATMUL_DEPTH} values" if depth > MAX_MATMUL_DEPTH else None
+
+
+def _layout(build: LayoutBuilder, node: Node) -> Placed:
+    side = weight_side(node)
+    if side is None:
+        return _product_layout(build, node)
+    weights, x = node.inputs[side], node.inputs[1 - side]
+    channel = x.rank - 2 + side
+    rest = innermost([axis for axis in order_of(build.layout(x)) if axis != channel], 3)
+    axes = (rest[0], channel, *rest[1:])
+    matrix = make("reshape", weights, shape=(*weights.shape[-2:], 1, 1))
+    kernel = make("transpose", matrix, perm=(1, 0, 2, 3)) if side else matrix
+    y = make("conv", build.integers(x, axes), kernel, const(np.zeros(kernel.type.fixed_shape[0], F32)))
+    return Placed(y, shifted(axes, node.rank - x.rank))
+
+
+def _product_layout(build: LayoutBuilder, node: Node) -> Placed:
+    """Either A B, or the transpose of B' A': whichever moves fewer elements."""
+    batch, rows, columns = innermost(long_axes(node.type.fixed_shape[:-2]), 2), node.rank - 2, node.rank - 1
+
+    def way(axes: Axes, operands: Sequence[Node]) -> tuple[int, Axes, list[tuple[Node, Axes]]]:
+        wanted = [(x, shifted(axes, x.rank - node.rank)) for x in operands]
+        return sum(x.type.size for x, slots in wanted if not build.has(x, slots)), axes, wanted
+
+    ways = way((*batch, rows, columns), node.inputs), way((*batch, columns, rows), node.inputs[::-1])
+    _, axes, (left, right) = ways[1] if node in build.transposed else min(ways, key=lambda option: option[0])
+    return Placed(make("matmul", build.integers(*left, uint8_only=True), build.integers(*right)), axes)
+
+
+def _uint8_for(values: np.ndarray) -> Format:
+    low, high = min(float(values.min()), 0), max(float(values.max()), 0)
+    scale = (high - low) / 254 or 1
+    return Format.uniform(U8, scale, math.ceil(-low / scale))
+
+
+def _lower(build: LayerBuilder, node: Node, out: Format) -> Node:
+    left, right = (build.stored(x, _uint8_for(x.array) if x.is_const else None) for x in node.inputs)
+    divisor = 2**WIDE_SHIFT if right.format.dtype == I16 else 1
+    largest = 255 * (INT16_LIMIT if right.format.dtype == I16 else 255) * node.inputs[0].type.fixed_shape[3] / divisor
+    table, shift = act0_table(node["hinge"], left.format.scale * right.format.scale * divisor, 0, out, largest)
+    layer = MatMul(left.format.zero, right.format.dtype, right.format.zero, table, shift, out.dtype)
+    return build.layer(layer, [left.node, right.node], out.dtype)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,3 +146,9 @@ class MatMul(Layer):
 def _rows_as_channels(matrix: View) -> View:
     (_, _, rows, columns), pitch = matrix.shape, matrix.strides[2]
     return matrix._replace(shape=(1, rows, 1, columns), strides=(rows * pitch, pitch, pitch, 1))
+
+
+_MATMUL = KpuOp(
+    limits=_limits, layout=_layout, fuse=lambda node: make("kpu_matmul", *node.inputs, hinge=Hinge()), lower=_lower
+)
+DECLARED = {"matmul": _MATMUL, "kpu_matmul": _MATMUL}

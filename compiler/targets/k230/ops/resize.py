@@ -1,4 +1,4 @@
-"""Resizing 8-bit planes on AI2D, whose positions count 1/1024 of a source pixel."""
+"""Resize. Repeating whole pixels is a copy on ACT1. The rest runs on AI2D, which takes 8-bit planes."""
 
 from __future__ import annotations
 
@@ -9,14 +9,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from compiler.ir.graph import Node
+from compiler.ir.ops import make
 from compiler.ir.ops.resize import sampling, source_positions
-from compiler.ir.types import F32
+from compiler.ir.types import F32, U8
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.emit.program import Program, Task
+from compiler.targets.k230.emit.program import Program
+from compiler.targets.k230.emit.task import Task
 from compiler.targets.k230.emit.views import Box, Shape, View, boxes, relative, whole
-from compiler.targets.k230.ops.base import Layer
+from compiler.targets.k230.layout.builder import LayoutBuilder
+from compiler.targets.k230.layout.slots import NCHW, Placed
+from compiler.targets.k230.ops.declaration import KpuOp
+from compiler.targets.k230.precision.builder import LayerBuilder
+from compiler.targets.k230.precision.formats import Format
+from compiler.targets.k230.units.act1 import copier
+from compiler.targets.k230.units.layer import Layer
 
 UNIT = 1024
+"""AI2D's positions count this many to a source pixel."""
 _PLANAR, _REPEAT_EDGE, _TRUNCATE = 3, 1 << 20, 2
 
 
@@ -48,6 +58,43 @@ def resize_axis(before: int, after: int, mode: str, coordinates: str, rounding: 
     most = (gaps[index < before - 1] + UNIT).min(initial=math.inf)
     origin = min(max(float(at[0]), least + 1), most - 2)
     return Axis(step, origin) if origin >= least + 1 else None
+
+
+def whole_upsampling(node: Node) -> tuple[int, int] | None:
+    """The factors of a resize that only repeats pixels."""
+    factors = []
+    for before, after in zip(node.inputs[0].type.fixed_shape[2:], node.type.fixed_shape[2:], strict=True):
+        index, share = sampling(before, after, node["mode"], node["coordinates"], node["rounding"])
+        if after % before or share.any() or (index != np.arange(after) // (after // before)).any():
+            return None
+        factors.append(after // before)
+    return (factors[0], factors[1]) if math.prod(factors) <= 4096 else None
+
+
+def _limits(node: Node) -> str | None:
+    if whole_upsampling(node):
+        return None
+    sizes = list(zip(node.inputs[0].type.fixed_shape[2:], node.type.fixed_shape[2:], strict=True))
+    if max(map(max, sizes)) > hw.AI2D_MAX_SIDE:
+        return f"AI2D takes images of up to {hw.AI2D_MAX_SIDE} pixels a side"
+    exact = all(resize_axis(*pair, node["mode"], node["coordinates"], node["rounding"]) for pair in sizes)
+    return None if exact else "AI2D would pick other pixels"
+
+
+def _layout(build: LayoutBuilder, node: Node) -> Placed:
+    (x,) = node.inputs
+    x = build.device(x, NCHW) if whole_upsampling(node) else build.integers(x, NCHW, uint8_only=True)
+    return Placed(make("resize", x, **node.attrs), NCHW)
+
+
+def _lower(build: LayerBuilder, node: Node, out: Format) -> Node:
+    (x,), (_, _, rows, columns) = node.inputs, node.type.fixed_shape
+    if factors := whole_upsampling(node):
+        return build.layer(copier(out.dtype, upsample=factors), [build.nodes[x]], out.dtype)
+    how, (_, _, height, width) = (node["mode"], node["coordinates"], node["rounding"]), x.type.fixed_shape
+    down, across = resize_axis(height, rows, *how), resize_axis(width, columns, *how)
+    assert down and across
+    return build.layer(Resize((down, across), (rows, columns), width, how[0] == "linear"), [build.nodes[x]], U8)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,3 +172,6 @@ class Resize(Layer):
         r[18] = _PLANAR << 28 | _PLANAR << 24 | _REPEAT_EDGE | self.linear << 8 | rounding << 6 | planes << 3 | planes
         r[25], r[35] = 1 << 26, 1 << 31
         return r
+
+
+DECLARED = {"resize": KpuOp(limits=_limits, layout=_layout, lower=_lower)}

@@ -5,18 +5,19 @@ The KPU's errors are a share of a tensor's largest value, so it turns an epsilon
 
 from __future__ import annotations
 
-from compiler.ir.graph import Graph, Node
-from compiler.targets.k230.support import MOVES
+from collections.abc import Collection
 
-SINGULAR = {"log": 0, "rsqrt": 0, "pow": 0, "div": 1}
-"""Which operand may not be 0."""
+from compiler.ir.graph import Graph, Node
+from compiler.ir.ops import OPS
+from compiler.ir.ops.elementwise import SINGULAR
+
 EPSILON = 1e-3
 """A smaller constant is a guard against 0."""
 MAX_STEPS = 6
-_BETWEEN = (*MOVES, "sqrt", "add", "mul", "max")
+_BETWEEN = ("sqrt", "add", "mul", "max")
 """What may lie between a guard and its reader, a bucket's masks among them."""
 _NEVER_NEGATIVE = ("abs", "exp", "sigmoid", "softmax", "softplus", "sqrt")
-_KEEP_SIGN = (*MOVES, "add", "mul", "div", "max", "min", "pow", "reduce", "pool", "conv", "matmul")
+_KEEP_SIGN = ("add", "mul", "div", "max", "min", "pow", "reduce", "pool", "conv", "matmul")
 
 
 def near_zero(graph: Graph) -> dict[Node, str]:
@@ -26,7 +27,7 @@ def near_zero(graph: Graph) -> dict[Node, str]:
     for node in (node for node in graph.nodes if node.op in SINGULAR):
         reason = f'the {node.op} "{node.name}" needs its smallest values, which the KPU would round to 0'
         path = [node.inputs[SINGULAR[node.op]]]
-        while path[-1].op in _BETWEEN and not _is_guard(path[-1]) and len(path) < MAX_STEPS:
+        while _selects_or_is(path[-1], _BETWEEN) and not _is_guard(path[-1]) and len(path) < MAX_STEPS:
             path.append(path[-1].inputs[0])
         guarded = path if _is_guard(path[-1]) else []
         found |= dict.fromkeys(guarded, reason)
@@ -37,6 +38,10 @@ def near_zero(graph: Graph) -> dict[Node, str]:
                 found[x] = reason
                 pending += x.inputs
     return found
+
+
+def _selects_or_is(node: Node, ops: Collection[str]) -> bool:
+    return OPS[node.op].selects or node.op in ops
 
 
 def _is_guard(node: Node) -> bool:
@@ -51,7 +56,9 @@ def _magnitudes(graph: Graph) -> set[Node]:
     found: set[Node] = set()
     for node in graph.nodes:
         squares = (node.op == "mul" and node.inputs[0] is node.inputs[1]) or (node.op == "clamp" and node["low"] >= 0)
-        keeps = node.op in _KEEP_SIGN and all(x in found or (x.is_const and (x.array >= 0).all()) for x in node.inputs)
+        keeps = _selects_or_is(node, _KEEP_SIGN) and all(
+            x in found or (x.is_const and (x.array >= 0).all()) for x in node.inputs
+        )
         if squares or keeps or node.op in _NEVER_NEGATIVE:
             found.add(node)
     return found

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 
 from compiler.ir.builders.unroll import unroll_recurrent
 from compiler.ir.graph import Graph, Node, Variant
+from compiler.ir.ops import OPS
 from compiler.quant.bounds import as_ranges, bounds_of, missing_range
+from compiler.quant.fused_ops import on_kpu
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.quant.scheme_file import with_nearest
 from compiler.targets.cpu.cost import seconds
@@ -16,13 +18,12 @@ from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.fuse import fuse
 from compiler.targets.k230.layout.arrange import arrange
 from compiler.targets.k230.layout.narrow import narrow
+from compiler.targets.k230.ops.matmul import weight_side
+from compiler.targets.k230.ops.table import refusal
 from compiler.targets.k230.partition.attention import long_probabilities
 from compiler.targets.k230.partition.keep_float import near_zero
-from compiler.targets.k230.partition.placement import Prices, place
-from compiler.targets.k230.partition.regions import on_kpu
-from compiler.targets.k230.support import refusal, weight_side
+from compiler.targets.k230.partition.sides import Prices, place
 
-PRODUCTS = ("conv", "conv_transpose", "matmul")
 PASSES = {"softmax": 8, "layer_norm": 7, "reshape": 0, "slice": 0, "concat": 0}
 """Over the tensor, on the MFU, where that is not one."""
 SOFTMAX_SURCHARGE_SECONDS = 20e-6
@@ -78,7 +79,7 @@ def _refusals(graph: Graph, scheme: Scheme, trusted: bool, strict: bool, lacking
         reason = refusal(node) or delicate.get(node) or _kept_in_float(node, scheme.types)
         if not reason and not trusted:
             absent = (x for x in (*node.inputs[:2], node) if strict and x.name not in scheme.types)
-            if x := (next(absent, None) if node.op in PRODUCTS else None) or missing_range(node, bounds):
+            if x := (next(absent, None) if OPS[node.op].product else None) or missing_range(node, bounds):
                 reason, lacking[x.name] = f'there is no range for "{x.name}"', None
         if reason:
             refused[node] = reason
@@ -88,7 +89,9 @@ def _refusals(graph: Graph, scheme: Scheme, trusted: bool, strict: bool, lacking
 def _kept_in_float(node: Node, types: Mapping[str, str]) -> str | None:
     for x in (*node.inputs, node):
         dtype = types.get(x.name)
-        if dtype == "float32" or (dtype == "float16" and x is not node and node.op in (*PRODUCTS, "resize")):
+        if dtype == "float32" or (
+            dtype == "float16" and x is not node and (OPS[node.op].product or node.op == "resize")
+        ):
             return f'the quant scheme keeps "{x.name}" in {dtype}'
     return None
 
@@ -113,7 +116,7 @@ def multiply_adds(node: Node) -> int:
 
 def _kpu_seconds(node: Node) -> float:
     cycles = PASSES.get(node.op, 1) * (node.type.size / hw.MFU_ELEMENTS_PER_CYCLE + hw.DDR_LATENCY_CYCLES)
-    if node.op in PRODUCTS:
+    if OPS[node.op].product:
         side = weight_side(node) if node.op == "matmul" else 1
         loaded = 0 if side is None else node.inputs[side].type.size / hw.DDR_BYTES_PER_CYCLE
         cycles += max(multiply_adds(node) / (hw.PU_INPUTS * hw.PU_OUTPUTS), loaded)

@@ -7,39 +7,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from compiler.ir.graph import Graph, Node
-from compiler.ir.ops.registry import define
-from compiler.ir.types import F16, F32, TensorType
+from compiler.quant.fused_ops import on_kpu
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.arithmetic import half
-
-
-def _crossing_type(x: TensorType, type: TensorType) -> TensorType:
-    return type
-
-
-def _enter(x: np.ndarray, type: TensorType) -> np.ndarray:
-    x = x.reshape(type.fixed_shape).astype(F32, copy=False)
-    return half(np.clip(x, -hw.FP16_MAX, hw.FP16_MAX)) if type.dtype == F16 else x
-
-
-def _leave(x: np.ndarray, type: TensorType) -> np.ndarray:
-    return x.reshape(type.fixed_shape)
-
-
-define("to_kpu", _crossing_type, _enter)
-define("from_kpu", _crossing_type, _leave)
-
-
-def on_kpu(graph: Graph) -> set[Node]:
-    """The nodes whose values the KPU holds."""
-    inside: set[Node] = set()
-    for node in graph.nodes:
-        if node.op == "to_kpu" or (node.op != "from_kpu" and any(x in inside for x in node.inputs)):
-            inside.add(node)
-    return inside
 
 
 @dataclass

@@ -11,8 +11,10 @@ from compiler.ir.dims import Sizes
 from compiler.ir.graph import Graph, Node, post_order
 from compiler.ir.ops import OPS, evaluate, run
 from compiler.ir.ops.evaluator import apply, sizes_of
-from compiler.ir.types import F32, I8
+from compiler.ir.types import F16, F32, I8
 from compiler.quant.statistics import Sample
+from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230.arithmetic import half
 from compiler.targets.k230.precision.formats import is_move
 from compiler.targets.k230.precision.lowering import Lowered
 
@@ -26,9 +28,9 @@ def integer_step(node: Node, operands: list[np.ndarray], sizes: Sizes | None = N
         return apply(node, [operands[0].view(np.uint8)]).astype(F32)
     if node.op == "from_kpu" and node.dtype == I8:
         return operands[0].astype(np.uint8).view(I8).reshape(node.type.fixed_shape)
-    if node.op == "to_kpu" or (
-        node.op in ("reshape", "slice", "concat") and any(x.dtype != node.dtype for x in operands)
-    ):
+    if node.op == "to_kpu" and node.dtype == F16:
+        return half(np.clip(operands[0].reshape(node.type.fixed_shape).astype(F32), -hw.FP16_MAX, hw.FP16_MAX))
+    if node.op == "to_kpu" or (OPS[node.op].view and any(x.dtype != node.dtype for x in operands)):
         return OPS[node.op].meaning(*operands, **node.attrs) if node.type.is_static else apply(node, operands, sizes)
     return apply(node, operands, sizes)
 

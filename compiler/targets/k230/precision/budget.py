@@ -11,10 +11,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from compiler.ir.graph import Graph, Node
+from compiler.ir.ops import OPS
+from compiler.quant.fused_ops import is_filter, is_product, on_kpu
 from compiler.quant.scheme import Scheme
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.fused_ops import FILTERS, VIEWS
-from compiler.targets.k230.partition.regions import on_kpu
 from compiler.targets.k230.precision.formats import range_of
 
 PREFETCH_BYTES = 2500 << 10
@@ -29,11 +29,11 @@ AVERAGING = 0.25
 
 def worth_raising(graph: Graph, scheme: Scheme, importance: Mapping[str, np.ndarray], share: float) -> list[str]:
     inside = on_kpu(graph)
-    nodes = [node for node in graph.nodes if node in inside and node.op not in VIEWS]
+    nodes = [node for node in graph.nodes if node in inside and not OPS[node.op].view]
     if not nodes:
         return []
     work = np.array([_cycles(node, False) for node in nodes], float)
-    first_use = {node.inputs[1]["value"]: node for node in reversed(nodes) if node.op in FILTERS}
+    first_use = {node.inputs[1]["value"]: node for node in reversed(nodes) if is_filter(node)}
     loaded = {node: weights.type.size for weights, node in first_use.items()}
     loads = np.cumsum([node.type.nbytes if node.op == "to_kpu" else loaded.get(node, 0) for node in nodes])
     gains: dict[str, float] = {}
@@ -43,7 +43,7 @@ def worth_raising(graph: Graph, scheme: Scheme, importance: Mapping[str, np.ndar
         x = node.inputs[node.op == "kpu_matmul"]
         if node.op == "kpu_matmul" and x in inside and x["needs_16_bits"] and x["tensor"] not in scheme.types:
             raised.append(x["tensor"])
-        elif node.op in (*FILTERS, "kpu_matmul") and x in inside and x.type.size <= MAX_ELEMENTS:
+        elif is_product(node) and x in inside and x.type.size <= MAX_ELEMENTS:
             weight = importance[x.name]
             low, high = range_of(x, scheme).by_channel(len(weight))
             gains[x["tensor"]] = float(weight @ (high - low) ** 2) / (x.type.size / len(weight)) ** AVERAGING
@@ -68,7 +68,7 @@ def _latency(work: np.ndarray, loads: np.ndarray) -> float:
 
 def _cycles(node: Node, wide: bool) -> float:
     """Roughly: tiles are not known yet, and the MFU's passes mostly hide behind the PU's."""
-    if node.op not in (*FILTERS, "kpu_matmul"):
+    if not is_product(node):
         return node.type.size / hw.MFU_ELEMENTS_PER_CYCLE / 2 * (node.op != "kpu_operand")
     if node.op == "kpu_matmul":
         images, _, outputs, pixels = node.type.fixed_shape

@@ -14,12 +14,15 @@ from compiler.quant.scheme import Rounding, Scheme
 from compiler.quant.statistics import Patches
 from compiler.quant.weights import compensate, round_to_nearest
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.ops.filters import Filter
-from compiler.targets.k230.ops.pu import WIDE_SHIFT
 from compiler.targets.k230.precision.formats import INT16_LIMIT, Format
 from compiler.targets.k230.precision.tables import act0_table
+from compiler.targets.k230.units.filters import Filter
+from compiler.targets.k230.units.pu import WIDE_SHIFT
 
 FOLDED_PIXELS = 256
+"""On a map this small, L1 holds at least four runs of 24 channels, so a 1x1 kernel can take them in one pass."""
+MadeFilters = dict[tuple[object, ...], tuple[Filter, Rounding | None]]
+"""A cache that outlives one integer model, because rounding weights is slow."""
 
 
 def weight_type(node: Node, scheme: Scheme, default: np.dtype, input_dtype: np.dtype) -> np.dtype:
@@ -31,15 +34,11 @@ def weight_type(node: Node, scheme: Scheme, default: np.dtype, input_dtype: np.d
 class Filters:
     """Buckets and time steps that ask for the same filter get the same one, so that it is stored once."""
 
-    def __init__(self, default: np.dtype, patches: Mapping[str, Patches]) -> None:
-        self._default, self._patches = default, patches
-        self._made: dict[tuple[object, ...], tuple[Filter, Rounding | None]] = {}
+    def __init__(self, default: np.dtype, patches: Mapping[str, Patches], made: MadeFilters) -> None:
+        self._default, self._patches, self._made = default, patches, made
         self.roundings: dict[str, Rounding] = {}
-        """Of the filters since `restart`, by layer name, with a number for each further format that the layer reads."""
+        """By layer name, with a number for each further format that the layer reads."""
         self._uses: dict[str, dict[object, int]] = {}
-
-    def restart(self) -> None:
-        self.roundings, self._uses = {}, {}
 
     def of(self, node: Node, scheme: Scheme, source: Format, out: Format) -> Filter:
         dtype = weight_type(node, scheme, self._default, source.dtype)

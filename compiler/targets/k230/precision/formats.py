@@ -15,12 +15,12 @@ import numpy as np
 
 from compiler.compare import INFINITE
 from compiler.ir.graph import Graph, Node
+from compiler.ir.ops import OPS
 from compiler.ir.types import F16, F32, I8, I16, U8
+from compiler.quant.fused_ops import is_filter, on_kpu
 from compiler.quant.pointwise import Grid
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.targets.k230.arithmetic import SATURATION, half, narrow
-from compiler.targets.k230.fused_ops import FILTERS
-from compiler.targets.k230.partition.regions import on_kpu
 
 HALF_PEAK = 16.0
 """float16 tensors are scaled to about this, so that neither a product nor a sum of 256 overflows."""
@@ -91,8 +91,7 @@ def operand_type(node: Node, scheme: Scheme, default: np.dtype) -> np.dtype:
 
 def is_move(node: Node) -> bool:
     """Its stored values are its operands' own."""
-    moves = ("reshape", "slice", "concat", "transpose", "expand", "resize")
-    return node.op in moves or (node.op == "pool" and node["kind"] != "mean")
+    return OPS[node.op].selects or node.op == "resize" or (node.op == "pool" and node["kind"] != "mean")
 
 
 def choose_formats(graphs: Sequence[Graph], scheme: Scheme, default: np.dtype) -> dict[Node, Format]:
@@ -269,7 +268,7 @@ class _Solver:
 
 def _offsets(node: Node) -> np.ndarray:
     """The size of what its table adds, for each channel."""
-    hinge, bias = node["hinge"], node.inputs[2].array if node.op in FILTERS else 0
+    hinge, bias = node["hinge"], node.inputs[2].array if is_filter(node) else 0
     sizes = np.maximum(np.abs(hinge.left * bias + hinge.left_bias), np.abs(hinge.right * bias + hinge.right_bias))
     return np.where(sizes < INFINITE, sizes, 0)
 

@@ -12,10 +12,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from compiler.ir.graph import Graph, Node
+from compiler.quant.fused_ops import is_filter, on_kpu
 from compiler.quant.pointwise import Curve
 from compiler.quant.statistics import Observed
-from compiler.targets.k230.fused_ops import FILTERS
-from compiler.targets.k230.partition.regions import on_kpu
 
 EVEN_SHARE = 0.05
 """Of a result's importance, spread over all its channels alike: one that calibration left idle may yet matter."""
@@ -34,7 +33,7 @@ def importances(graphs: Sequence[Graph], seen: Mapping[str, Observed]) -> dict[s
             even = np.full(channels, 1 / (variance.sum() or 1))
             weight = flowing.pop(node, even * 0) + even * any(user not in inside for user in graph.users[node])
             found[node.name] = _fitted(weight if weight.any() else even, len(own.low))
-            if node.op in FILTERS:
+            if is_filter(node):
                 weight = weight / (weight @ variance or 1) + EVEN_SHARE * even
             for x, share in zip(node.inputs, _shares(node, weight, seen), strict=False):
                 if x in inside:
@@ -56,7 +55,7 @@ def _shares(node: Node, weight: np.ndarray, seen: Mapping[str, Observed]) -> lis
     if hinge := node.attrs.get("hinge"):
         unclamped = seen[node.name].activity
         weight = weight * np.maximum(hinge.left**2, hinge.right**2) * np.maximum(unclamped, LEAST_ACTIVITY)
-    if node.op in FILTERS:
+    if is_filter(node):
         w, groups = node.inputs[1].array, node["groups"]
         squares = np.einsum("oit,oit->oi", *[w.reshape(*w.shape[:2], -1)] * 2).reshape(groups, channels // groups, -1)
         return [(weight.reshape(groups, 1, -1) @ squares).ravel()]

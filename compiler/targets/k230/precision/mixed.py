@@ -10,9 +10,9 @@ from functools import cache
 from compiler.compare import Agreement, Arrays, OutputScore, Yardstick
 from compiler.ir.graph import Graph, Node, Variant
 from compiler.ir.ops import evaluate
+from compiler.quant.fused_ops import is_filter, is_product
 from compiler.quant.statistics import Sample, variant_for
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.fused_ops import FILTERS
 from compiler.targets.k230.precision.accuracy import compare_layers, integer_outputs
 from compiler.targets.k230.precision.quantiser import IntegerModel, Quantiser
 
@@ -79,8 +79,8 @@ def _ranked(quantiser: Quantiser, plain: IntegerModel, sample: Sample) -> list[s
     """Tensors and weights, by the squared error that raising each removes from its layers for an added cycle."""
     bucket = variant_for(quantiser.variants, sample)
     graph, lowered = quantiser.variants[bucket].graph, plain.buckets[bucket]
-    layers = [node for node in graph.nodes if node.op in (*FILTERS, "kpu_matmul")]
-    weights = [node.inputs[1].name for node in layers if node.op in FILTERS]
+    layers = [node for node in graph.nodes if is_product(node)]
+    weights = [node.inputs[1].name for node in layers if is_filter(node)]
     own, without_weights = (
         compare_layers(graph, model.buckets[bucket], sample).own for model in (plain, quantiser.build(weights))
     )
@@ -99,7 +99,7 @@ def _ranked(quantiser: Quantiser, plain: IntegerModel, sample: Sample) -> list[s
 
 def _remedy(node: Node, own: Agreement, without_weights: Agreement) -> str | None:
     """The PU takes 16 bits on one side only: this names the side that errs more."""
-    if node.op in FILTERS and without_weights.error**2 < own.error**2 / 2:
+    if is_filter(node) and without_weights.error**2 < own.error**2 / 2:
         return node.inputs[1].name
     operand = node.inputs[node.op == "kpu_matmul"]
     return None if operand.inputs[0].is_const else operand["tensor"]

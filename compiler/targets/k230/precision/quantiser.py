@@ -10,13 +10,13 @@ import numpy as np
 
 from compiler.ir.graph import Node, Variant
 from compiler.options import CompileOptions
+from compiler.quant.fused_ops import is_filter
 from compiler.quant.ranges import choose_ranges
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.quant.scheme_file import write_scheme
 from compiler.quant.statistics import Sample, Statistics, collect
-from compiler.targets.k230.fused_ops import FILTERS
 from compiler.targets.k230.precision.budget import worth_raising
-from compiler.targets.k230.precision.filters import Filters
+from compiler.targets.k230.precision.filters import Filters, MadeFilters
 from compiler.targets.k230.precision.formats import choose_formats, range_of
 from compiler.targets.k230.precision.importance import importances
 from compiler.targets.k230.precision.lowering import Lowered, lower
@@ -63,28 +63,31 @@ class Quantiser:
 
     def __init__(self, variants: Sequence[Variant], calibration: Calibration, options: CompileOptions) -> None:
         self.variants, self._scheme, self._options = variants, calibration.scheme, options
-        self._filters = Filters(np.dtype(options.w_quant_type), calibration.seen.patches)
+        self._patches = calibration.seen.patches
+        self._filters: MadeFilters = {}
         self._tables: dict[object, np.ndarray] = {}
 
-    def nodes(self, *ops: str) -> list[Node]:
+    def nodes(self, wanted: Callable[[Node], bool]) -> list[Node]:
         """Of the fake-quant graphs, the largest bucket's first."""
-        return [node for variant in reversed(self.variants) for node in variant.graph.nodes if node.op in ops]
+        return [node for variant in reversed(self.variants) for node in variant.graph.nodes if wanted(node)]
 
     def build(self, raised: Sequence[str] = ()) -> IntegerModel:
         """`raised` names the tensors and weights that get int16."""
         scheme = replace(self._scheme, types={**self._scheme.types, **dict.fromkeys(raised, "int16")})
         graphs = [variant.graph for variant in reversed(self.variants)]  # the largest decides how weights are packed
         formats = choose_formats(graphs, scheme, np.dtype(self._options.quant_type))
-        self._filters.restart()
-        buckets = [lower(graph, formats, scheme, self._filters, self._tables) for graph in graphs]
-        return IntegerModel(replace(scheme, roundings=self._filters.roundings), buckets[::-1])
+        filters = Filters(np.dtype(self._options.w_quant_type), self._patches, self._filters)
+        buckets = [lower(graph, formats, scheme, filters, self._tables) for graph in graphs]
+        return IntegerModel(replace(scheme, roundings=filters.roundings), buckets[::-1])
 
     def export(self, model: IntegerModel) -> str:
         scheme, options = model.scheme, self._options
         # A tensor that only changes its axes has no node, but must be listed so that its type can be set.
-        operands = {node["tensor"]: range_of(node, scheme) for node in self.nodes("kpu_operand")}
+        operands = {
+            node["tensor"]: range_of(node, scheme) for node in self.nodes(lambda node: node.op == "kpu_operand")
+        }
         tensors = {**scheme.tensors, **{name: range for name, range in operands.items() if name not in scheme.tensors}}
-        weights = {node.inputs[1].name: node.inputs[1].array for node in self.nodes(*FILTERS)}
+        weights = {node.inputs[1].name: node.inputs[1].array for node in self.nodes(is_filter)}
         defaults = options.quant_type, options.w_quant_type
         floats = {name: dtype for name, dtype in scheme.types.items() if dtype.startswith("float")}
         tensors |= {name: TensorRange.between(0, 0) for name in floats if name not in tensors and name not in weights}

@@ -22,8 +22,8 @@ from compiler.targets.k230.emit.views import (
     shape_of,
     whole,
 )
-from compiler.targets.k230.ops.elementwise import copy
 from compiler.targets.k230.schedule.plan import Work
+from compiler.targets.k230.units.act1 import copy
 
 MAX_SIDE = 60_000
 """Of what a band reads or writes, so that a stride register can describe it, aligned or not."""

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.emit.program import WEIGHT_ALIGNMENT, Task
+from compiler.targets.k230.emit.program import WEIGHT_ALIGNMENT
+from compiler.targets.k230.emit.task import Task
 from compiler.targets.k230.emit.views import Buffer
 from compiler.targets.k230.schedule.groups import DoesNotFit
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.emit.program import Task
+from compiler.targets.k230.emit.task import Task
 
 PASS_CODE_CYCLES = 8
 """DDR time to fetch one task's instructions."""

@@ -11,11 +11,11 @@ from compiler.ir.types import F16, F32
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.emit.program import Rdata
 from compiler.targets.k230.emit.views import View, new_view, round_up, whole
-from compiler.targets.k230.ops.base import Layer
 from compiler.targets.k230.ops.conv import Conv
-from compiler.targets.k230.ops.elementwise import IDENTITY, Elementwise, copier
-from compiler.targets.k230.ops.stages import ConvDepthwise, ConvTable, feeds_pdp0, fits_pdp0
+from compiler.targets.k230.ops.conv_stages import ConvDepthwise, ConvTable, feeds_pdp0, fits_pdp0
 from compiler.targets.k230.partition.regions import Region
+from compiler.targets.k230.units.act1 import IDENTITY, Elementwise, copier
+from compiler.targets.k230.units.layer import Layer
 
 PADDED_BYTES = 256 << 10
 """A tensor gets aligned rows, rather than a copy that has them, if that adds little or leaves it under this size."""

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.emit.program import ENGINES, Instruction, Task
+from compiler.targets.k230.emit.program import ENGINES
+from compiler.targets.k230.emit.task import Instruction, Task
 
 SIGNALS = ("load", "store", "dm_output", "act0", "act1", "mfu", "ai2d")
 """The engines whose steps end a task. Each ends its steps in order, so one count for each says what is done."""

@@ -13,7 +13,8 @@ import numpy as np
 from compiler.ir.types import F16, U8
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.arithmetic import half, half_bits, half_sum, piecewise
-from compiler.targets.k230.emit.program import Blob, Instruction, Program, Task, as_bytes, broadcast_box, expressible
+from compiler.targets.k230.emit.program import Blob, Program, as_bytes, broadcast_box, expressible
+from compiler.targets.k230.emit.task import Instruction, Task
 from compiler.targets.k230.emit.views import (
     Address,
     Box,
@@ -26,7 +27,7 @@ from compiler.targets.k230.emit.views import (
     shape_of,
     whole,
 )
-from compiler.targets.k230.ops.base import QUANT_TYPES, Layer
+from compiler.targets.k230.units.layer import QUANT_TYPES, Layer
 
 STEP_ELEMENTS = 1 << 14
 IDENTITY = np.array([[0, 1, 1, 0, 0, -hw.FP16_MAX, hw.FP16_MAX]], F16)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,18 +12,15 @@ import numpy as np
 from compiler.ir.ops.convolution import NO_PADS, Pair
 from compiler.ir.types import U8
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.emit.program import WEIGHT_ALIGNMENT, Blob, Instruction, Program, Task, as_bytes
+from compiler.targets.k230.emit.program import WEIGHT_ALIGNMENT, Blob, Program, as_bytes
+from compiler.targets.k230.emit.task import Instruction, Task
 from compiler.targets.k230.emit.views import Address, Box, Shape, View, relative, shape_of
-from compiler.targets.k230.ops.base import QUANT_TYPES, clip, overhang, window_span
 from compiler.targets.k230.ops.conv import Conv
-from compiler.targets.k230.ops.elementwise import Elementwise, Operand, act1_cycles, act1_step
-from compiler.targets.k230.ops.filters import identity_filter
-from compiler.targets.k230.ops.pu import act0_rows, arm_act0
-from compiler.targets.k230.ops.tiling import Problem
-
-
-def _parameters(conv: Conv) -> list:
-    return [getattr(conv, field.name) for field in fields(Conv)]
+from compiler.targets.k230.units.act1 import Elementwise, Operand, act1_cycles, act1_step
+from compiler.targets.k230.units.filters import identity_filter
+from compiler.targets.k230.units.layer import QUANT_TYPES, clip, overhang, window_span
+from compiler.targets.k230.units.pu import act0_rows, arm_act0
+from compiler.targets.k230.units.tiling import Problem
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +32,7 @@ class ConvTable(Conv):
 
     @staticmethod
     def of(conv: Conv, table: Elementwise, name: str) -> ConvTable:
-        return ConvTable(*_parameters(conv), table, name)  # type: ignore[call-arg]
+        return ConvTable(**conv.parameters, table=table, table_name=name)
 
     def evaluate(self, *operands: np.ndarray) -> np.ndarray:
         return self.table.evaluate(super().evaluate(*operands))
@@ -83,7 +80,7 @@ class ConvDepthwise(Conv):
             width = hw.PU_OUTPUTS if depthwise.strides == (1, 1) else hw.PU_INPUTS
             identity = identity_filter(len(depthwise.filter.weights), width, depthwise.input_zero)
             conv = Conv(identity, (1, 1), NO_PADS, (1, 1), U8, depthwise.input_zero, U8)
-        return ConvDepthwise(*_parameters(conv), depthwise, name)  # type: ignore[call-arg]
+        return ConvDepthwise(**conv.parameters, depthwise=depthwise, depthwise_name=name)
 
     def evaluate(self, *operands: np.ndarray) -> np.ndarray:
         return self.depthwise.evaluate(operands[0] if self.filter.diagonal else super().evaluate(*operands))

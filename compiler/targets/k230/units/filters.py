@@ -13,7 +13,7 @@ from compiler.ir.types import F32, I16, U8
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.emit.program import WEIGHT_ALIGNMENT, Blob, as_bytes
 from compiler.targets.k230.emit.views import Address, even_size, pieces
-from compiler.targets.k230.ops.pu import Weights, act0_rows
+from compiler.targets.k230.units.pu import Weights, act0_rows
 
 CHUNK_BYTES = 48 << 10
 """Weights are loaded in chunks of about this size, so that the first can be used while the rest arrive."""

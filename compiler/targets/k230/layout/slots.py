@@ -1,4 +1,7 @@
-"""How a tensor's axes lie in the KPU's four slots: images, channels, rows and columns."""
+"""How a tensor's axes lie in the KPU's four slots: images, channels, rows and columns.
+
+A transformer's [1, tokens, features] with its features as channels, and its tokens along a row, is (None, 2, None, 1).
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ from compiler.ir.ops import make
 Axes = tuple[int | None, ...]
 """For each slot, the tensor's axis that lies in it; None where the slot has length 1."""
 NCHW: Axes = (0, 1, 2, 3)
+MAX_AXES = len(NCHW)
 
 
 class Placed(NamedTuple):
@@ -25,6 +29,10 @@ def order_of(axes: Axes) -> list[int]:
 
 def long_axes(shape: Sequence[int]) -> list[int]:
     return [axis for axis, size in enumerate(shape) if size != 1]
+
+
+def is_wide(node: Node) -> bool:
+    return len(long_axes(node.type.fixed_shape)) > MAX_AXES
 
 
 def without_units(axes: Sequence[int | None], shape: Sequence[int]) -> Axes:
@@ -71,3 +79,8 @@ def after_reshape(axes: Axes, before: Sequence[int], after: Sequence[int]) -> Ax
     # Channels that stay channels can keep their own scales.
     keeps = axes[0] is None and axes[1] is not None and len(order) < 4 and after[order[0]] == before[axes[1]]
     return (None, order[0], *innermost(order[1:], 2)) if keeps else innermost(order)
+
+
+def shifted(axes: Axes, by: int) -> Axes:
+    """The same slots for a tensor of another rank, with the last axes lined up as in broadcasting."""
+    return tuple(None if axis is None or axis + by < 0 else axis + by for axis in axes)

@@ -14,6 +14,8 @@ from compiler.targets.k230.emit.program import Program
 from compiler.targets.k230.emit.views import Box, Shape, View, whole
 
 QUANT_TYPES = {"float16": "disable", "uint8": "u8", "int8": "i8", "int16": "i16"}
+MFU_GRAIN = 96 << 10
+"""The bytes of one pool or transpose step: thousands of cycles, beside which its start counts for nothing."""
 
 
 class Layer(ABC):
@@ -78,4 +80,4 @@ def _layer_type(*operands: TensorType, layer: Layer, type: TensorType) -> Tensor
     return type
 
 
-define("layer", _layer_type, lambda *operands, layer, type: layer.evaluate(*operands))
+define("layer", _layer_type, lambda *operands, layer, type: layer.evaluate(*operands), dialect="integer")

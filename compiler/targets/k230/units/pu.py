@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.emit.program import STORAGE_TYPES, Instruction, Program, Task
+from compiler.targets.k230.emit.program import STORAGE_TYPES, Program
+from compiler.targets.k230.emit.task import Instruction, Task
 from compiler.targets.k230.emit.views import Address, Buffer, Shape, View
 
 ACT0_TYPES = {"uint8": "u8", "int8": "i8", "int16": "i16", "float16": "fp16"}

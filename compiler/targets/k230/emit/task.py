@@ -1,0 +1,32 @@
+"""The unit of scheduling: a few instructions, the time that they take, and what they wait for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+Instruction = tuple[Any, ...]
+"""A mnemonic, then values in the order of its fields: numbers, Addresses, shapes and enum names."""
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    """Instructions that are issued together: one transfer, one MFU step or one pass of the PU."""
+
+    queue: str
+    instructions: Sequence[Instruction]
+    cycles: int
+    signal: str | None
+    """The engine whose step ends last. None for a pass that only accumulates: its tile's last pass speaks for it."""
+    layer: str = ""
+    ddr_bytes: int = 0
+    macs: int = 0
+    lead: int = 0
+    """Cycles of loading operands, which overlap with the task before it."""
+    act0_cycles: int = 0
+    """Of its cycles, those in which ACT0 works. The PU and PDP0 share it."""
+    on_pdp0: bool = False
+    index: int = 0
+    waits: list[tuple[str, Task]] = field(default_factory=list)
+    """An engine of this task, and a task that must end before that engine starts."""
