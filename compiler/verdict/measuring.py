@@ -73,7 +73,7 @@ def measure(subject: Subject, original: Original, trials: Trials) -> Findings:
         names=subject.graph.output_names,
         own=own,
         unseen=unseen,
-        each=[(trial.label, yardstick.score({n: results[n]}, counted)) for n, (trial, _) in enumerate(usable)],
+        each=[(trial, yardstick.score({n: results[n]}, counted)) for n, (trial, _) in enumerate(usable)],
         source_gives_nan=any(np.isnan(y).any() for _, want in usable[: len(counted)] for y in want),
         reference=reference.name,
         trials=trials,

@@ -24,6 +24,7 @@ TOUCHY_SAMPLES = 7
 class Trial:
     label: str
     inputs: Arrays
+    is_resized: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def _other_sizes(variants: Sequence[Variant], trials: Sequence[Trial]) -> Iterat
             sizes[variable.name] = lengths[(len(lengths) - 1) // 2]
         if not any(at == bucket and (tried != variant.sizes or tried == sizes) for at, tried in reached):
             at_sizes = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-            yield Trial(f"{trials[0].label}, cut or repeated to {at_sizes}", resized(trials[0].inputs, graph, sizes))
+            label = f"{trials[0].label}, cut or repeated to {at_sizes}"
+            yield Trial(label, resized(trials[0].inputs, graph, sizes), is_resized=True)
 
 
 def noise(graph: Graph, seed: int = 0) -> list[np.ndarray]:

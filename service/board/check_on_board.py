@@ -40,6 +40,8 @@ def comparable(values: np.ndarray, tensor: dict) -> np.ndarray:
 
 
 def relative_error(got: np.ndarray, want: np.ndarray) -> float:
+    if len(want[want != want]):  # a NaN, which no tolerance may pass
+        return float("nan")
     real = abs(want) < MASK
     got, want = got[real], want[real]
     if not len(want):

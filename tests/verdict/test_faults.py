@@ -1,7 +1,5 @@
 """Each step of the compiler is broken in turn. The verdict must notice, whichever step it is."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -34,7 +32,7 @@ def bucket_mask(patch):
 
 
 def activation_ranges(patch):
-    after(patch, formats, "range_of", lambda range: replace(range, low=range.low / 8, high=range.high / 8))
+    after(patch, formats, "range_of", lambda range: range._replace(low=range.low / 8, high=range.high / 8))
 
 
 def weight_rounding(patch):

@@ -64,7 +64,7 @@ def test_rows_that_swap_places_raise_no_alarm():
 def test_a_spoilt_weight_is_refused_by_name(value, word, target):
     weights = np.ones((24, 40, 3, 3), np.float32)
     weights[3, 2, 1, 0] = value
-    with pytest.raises(CompileError, match=f'"w2".*{word}'):
+    with pytest.raises(CompileError, match=f'{word}.*"w2"'):
         models.network(w2=weights).compile(target=target)
 
 

@@ -70,7 +70,8 @@ def one_hot(
     _inside(np.maximum(positions, 0), count)
     off, on = raw(values, values.dtype, 2)
     is_on: np.ndarray = positions[..., None] == np.arange(count)
-    return np.moveaxis(np.where(is_on, np.asarray(on), np.asarray(off)), -1, along)
+    filled: np.ndarray = np.where(is_on, np.asarray(on), np.asarray(off))
+    return np.moveaxis(filled, -1, along)
 
 
 def reverse_sequence(x: np.ndarray, lengths: np.ndarray, batch_axis: np.ndarray, time_axis: np.ndarray) -> np.ndarray:
