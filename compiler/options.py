@@ -76,10 +76,10 @@ class CompileOptions(Preprocessing):
     )
     samples_count: Size | None = _option(None, "quantisation", "Use at most this many calibration samples.")
     target_cosine: float | None = _option(
-        None, "quantisation", "Raise sensitive layers to int16 until every output reaches this.", gt=0, le=1
+        None, "quantisation", "Raise sensitive layers to int16 until every part of every output reaches this.", gt=0, le=1
     )
     int16_budget: float = _option(
-        0.1,
+        0.125,
         "quantisation",
         "Share of the estimated latency to spend on int16 for the most sensitive activations; 0 for none.",
         ge=0,
@@ -107,7 +107,7 @@ class CompileOptions(Preprocessing):
     )
     dump_ir: bool = _option(False, "output", "Keep the graph after each pass.")
     dump_asm: bool = _option(False, "output", "Keep listings of the KPU and StackVM code.")
-    verify: bool = _option(False, "output", "Run the kmodel on the vendor's simulator and report the cosine.")
+    verify: bool = _option(False, "output", "Repeat the measurement on the vendor's simulator.")
 
 
 def parse_options(source: bytes | str | Mapping[str, Any]) -> CompileOptions:

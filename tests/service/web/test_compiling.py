@@ -62,6 +62,21 @@ def test_a_yolo_export_and_a_folder_give_the_command_lines_kmodel_with_nothing_t
     assert zipfile.ZipFile(saved(page, "Board bundle").path()).read("model.kmodel") == local.read_bytes()
 
 
+def test_a_stored_report_without_a_verdict_is_shown_as_unmeasured(page, server, finished):
+    def without_newer_fields(route):
+        report = route.fetch().json()
+        del report["verdict"], report["measurement"]
+        for output in report["accuracy"]:
+            del output["parts"]
+        route.fulfill(json=report)
+
+    page.route("**/report", without_newer_fields)
+    page.goto(f"{server.url}/#/jobs/{finished.id}")
+    verdict = page.get_by_role("region", name="Verdict")
+    expect(verdict).to_contain_text("Unmeasured")
+    expect(verdict).to_contain_text("Compile again for a verdict")
+
+
 def test_a_preset_fixes_open_sizes(page, server, tmp_path):
     choose_model(page, server, save_convolution(tmp_path / "open.onnx", ("batch", 3, "height", "width")))
     page.get_by_role("radio", name="Custom").check()
