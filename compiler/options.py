@@ -79,7 +79,7 @@ class CompileOptions(Preprocessing):
         None, "quantisation", "Raise sensitive layers to int16 until every part of every output reaches this.", gt=0, le=1
     )
     int16_budget: float = _option(
-        0.125,
+        0.15,
         "quantisation",
         "Share of the estimated latency to spend on int16 for the most sensitive activations; 0 for none.",
         ge=0,
