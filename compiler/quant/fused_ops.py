@@ -38,6 +38,14 @@ def is_filter(node: Node) -> bool:
     return is_product(node) and OPS[node.op].filter
 
 
+def multiply_adds(node: Node) -> int:
+    """Of a product on the accelerator."""
+    if not is_filter(node):
+        return node.type.size * node.inputs[0].type.fixed_shape[-1]
+    image = node.inputs[0] if node.op == "kpu_conv_transpose" else node
+    return node.inputs[1].type.size * image.type.size // image.type.fixed_shape[1]
+
+
 _define = partial(define, dialect="fused")
 
 

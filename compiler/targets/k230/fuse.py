@@ -40,6 +40,7 @@ def _fused(node: Node, inputs: tuple[Node, ...], private: bool) -> Node:
         return longer
     if op.curve:
         return make("kpu_table", x, curve=Curve((_link(node),)))
+    assert op.fold, f"{node} should have been decomposed"
     return make("kpu_map", x, hinge=op.fold(Hinge(), node))
 
 
@@ -49,7 +50,7 @@ def _extended(layer: Node, node: Node, op: KpuOp) -> Node | None:
     if function is None or function.grid:
         return None
     if node.op == "fake_quant" or key == "hinge":
-        function = op.fold(function, node)
+        function = op.fold and op.fold(function, node)
     elif not op.curve and all(x.type.size == 1 for x in node.inputs if x.is_const):
         function = Curve((*function.links, _link(node)))
     else:

@@ -9,20 +9,20 @@ from compiler.ir.graph import Graph, Node, Variant
 from compiler.ir.ops import OPS
 from compiler.kmodel import Module
 from compiler.options import CompileOptions
-from compiler.quant.fused_ops import is_filter, is_product
+from compiler.quant.fused_ops import is_filter, is_product, multiply_adds
 from compiler.report.estimate import cpu_estimate
 from compiler.report.layers import cpu_layer, layers_of, shape_of
 from compiler.report.outcome import Outcome
 from compiler.report.schema import Bucket, Estimate, Layer, MixedPrecision, Quantisation, WeakLayer
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.function import Usage
 from compiler.targets.k230.emit.module import Outlined
-from compiler.targets.k230.partition.placing import Placement, multiply_adds
+from compiler.targets.k230.partition.placing import Placement
 from compiler.targets.k230.precision.assessment import Assessment
 from compiler.targets.k230.precision.lowering import Lowered
 from compiler.trace import Trace
 
-MULTIPLIERS = hw.PU_INPUTS * hw.PU_OUTPUTS
 WEAKEST_SHOWN = 5
 NOT_WORTH_IT = "it costs less here than a launch and its transfers would"
 
@@ -73,15 +73,15 @@ def kpu_outcome(
 
 def _estimate(fake: Graph, outlined: Outlined) -> Estimate:
     cpu, launches = cpu_estimate(outlined.graph), len(outlined.calls)
-    kpu_ms = 1e3 * sum(compiled.cycles for _, compiled in outlined.calls) / hw.CLOCK_HZ
+    kpu_ms = timing.milliseconds(sum(compiled.cycles for _, compiled in outlined.calls))
     products = [node for node in fake.nodes if is_product(node)]
     weights = {node.inputs[1]["value"]: node.inputs[1].type.size for node in products if is_filter(node)}
     least_bytes = sum(weights.values()) + sum(x.type.nbytes for x in (*fake.inputs, *fake.outputs))
-    bound = max(sum(map(multiply_adds, products)) / MULTIPLIERS, least_bytes / hw.DDR_BYTES_PER_CYCLE) / hw.CLOCK_HZ
+    bound = timing.bound(sum(map(multiply_adds, products)), least_bytes)
     figures = {
-        "latency_ms": round(cpu.cpu_ms + kpu_ms + 1e3 * launches * hw.LAUNCH_SECONDS, 4),
+        "latency_ms": round(cpu.cpu_ms + kpu_ms + timing.milliseconds(launches * timing.LAUNCH_CYCLES), 4),
         "kpu_ms": round(kpu_ms, 4),
-        "bound_ms": round(1e3 * (bound + hw.LAUNCH_SECONDS), 4),
+        "bound_ms": round(timing.milliseconds(bound), 4),
         "launches": launches,
         "ddr_bytes": sum(usage.ddr_bytes for _, compiled in outlined.calls for usage in compiled.usage.values()),
     }
@@ -132,7 +132,7 @@ def _kpu_layer(node: Node, lowered: Lowered, usages: list[Usage]) -> Layer:
         weight_dtype=lowered.nodes[node]["layer"].filter.weights.dtype.name if is_filter(node) else None,
         cycles=sum(usage.cycles for usage in usages),
         macs=macs,
-        mac_utilisation=round(macs / (pu_cycles * MULTIPLIERS), 4) if pu_cycles else None,
+        mac_utilisation=round(macs / (pu_cycles * hw.MULTIPLIERS), 4) if pu_cycles else None,
         ddr_bytes=sum(usage.ddr_bytes for usage in usages),
     )
 
@@ -163,7 +163,7 @@ def _mixed_precision(assessment: Assessment) -> MixedPrecision | None:
         own = assessment.comparison.own
         note = f"{target} cannot be reached: one side of each KPU product has 8 bits, and its results have 11."
         note += f' The most is lost in "{max(own, key=lambda name: own[name].error)}".' if own else ""
-    extra_ms = round(1e3 * max(added, 0) / hw.CLOCK_HZ, 4)
+    extra_ms = round(timing.milliseconds(max(added, 0)), 4)
     return MixedPrecision(
         target_cosine=target, reached=raised.cosine >= target, raised=raised.names, extra_ms=extra_ms, note=note
     )
@@ -172,9 +172,8 @@ def _mixed_precision(assessment: Assessment) -> MixedPrecision | None:
 def _cycles(lowered: Graph) -> float:
     """As if no layers overlapped, each waiting for its weights."""
     return sum(
-        max(
-            layer.cycles([x.type.fixed_shape for x in node.inputs], node.type.fixed_shape),
-            layer.constant_bytes / hw.DDR_BYTES_PER_CYCLE,
+        timing.with_weights(
+            layer.cycles([x.type.fixed_shape for x in node.inputs], node.type.fixed_shape), layer.constant_bytes
         )
         for node in lowered.nodes
         if (layer := node.attrs.get("layer"))

@@ -8,7 +8,7 @@ import pytest
 
 from compiler.ir.ops import make
 from compiler.simulator import simulate
-from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.function import unmerged
 from compiler.targets.k230.online_cost import Merger, merger
 from compiler.targets.k230.online_cost.client import CostServer
@@ -87,7 +87,7 @@ def test_one_op_is_compiled_run_and_costed(estimator):
     assert np.allclose(simulate(model.kmodel, [[data]])[0][0], data.transpose(0, 3, 1, 2), atol=2e-3)
     costs = OnlineCosts(CostServer(estimator.url))
     (cycles,) = costs.cycles([Candidate(group, ROOM)])
-    on_the_bus = 2 * data.nbytes / hw.DDR_BYTES_PER_CYCLE
+    on_the_bus = 2 * data.nbytes / timing.DDR_BYTES_PER_CYCLE
     assert on_the_bus * 0.99 < cycles < 10 * on_the_bus
     assert costs.warnings == ["The cost server has no board: its times are estimates."]
 

@@ -58,23 +58,12 @@ class Compiled:
 
 
 def compile_region(region: Region, rdata: Rdata, serial: bool, merge: Merge) -> Compiled:
+    """If tensors spill, the function has one more output, which serves as scratch."""
     inputs = tuple(x.inputs[0].type if x.op == "to_kpu" else x.type for x in region.inputs)
     outputs = tuple(y.type for y in region.outputs)
-    return compile_works(plan(region, rdata), inputs, outputs, rdata, serial, merge)
-
-
-def compile_works(
-    works: Sequence[Work],
-    inputs: tuple[TensorType, ...],
-    outputs: tuple[TensorType, ...],
-    rdata: Rdata,
-    serial: bool,
-    merge: Merge,
-) -> Compiled:
-    """If tensors spill, the function has one more output, which serves as scratch."""
     for budget, bands in BUDGETS:
         try:
-            program, scratch = _emit(works, rdata, merge if budget else unmerged, budget, bands)
+            program, scratch = _emit(plan(region, rdata), rdata, merge if budget else unmerged, budget, bands)
             break
         except DoesNotFit as error:
             culprit = error
@@ -110,9 +99,6 @@ def _finish(
 
 
 def _emit(works: Sequence[Work], rdata: Rdata, merge: Merge, budget: int, bands: int) -> tuple[Program, int]:
-    for work in works:
-        work.target.buffer.writes.clear()
-        work.target.buffer.last_tasks.clear()
     settle(unmerged(works), budget)
     groups, program = merge(works), Program(rdata)
     for group, resident in zip(groups, settle(groups, budget), strict=True):

@@ -12,6 +12,7 @@ import numpy as np
 
 from compiler.ir.types import U8
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.task import Instruction, Task
 from compiler.targets.k230.emit.views import Address, Box, Buffer, Extent, View, boxes, chunk_size, round_up, whole
 
@@ -143,7 +144,7 @@ class Program:
 
     def _load_blob(self, blob: Blob, buffer: Buffer) -> None:
         def load(count: int, *instructions: Instruction) -> None:
-            cycles = hw.DDR_LATENCY_CYCLES + round_up(count, hw.LINE_BYTES) // hw.DDR_BYTES_PER_CYCLE
+            cycles = timing.transfer(timing.beats(1, count))
             self.add(Task("load", instructions, cycles, "load", ddr_bytes=count), write=buffer)
 
         source, step = self._rdata.address_of(blob.plain), hw.MAX_DIM + 1 - hw.LINE_BYTES
@@ -169,8 +170,7 @@ class Program:
                     (f"l2_{queue}_conf", b.layout(), a.layout(), glb_type, "fp32" if ddr.widened else glb_type),
                     (f"l2_{queue}", b.address, a.address, a.shape),
                 )
-                on_bus = hw.DDR_LATENCY_CYCLES + far.beats() * hw.LINE_BYTES // hw.DDR_BYTES_PER_CYCLE
-                cycles = max(on_bus, a.beats(), b.beats())
+                cycles = timing.transfer(far.beats(), a.beats(), b.beats())
                 self.add(Task(queue, instructions, cycles, queue, ddr_bytes=far.size * far.itemsize), [(queue, a)], b)
 
 

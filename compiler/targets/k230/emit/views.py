@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.task import Task
 from compiler.targets.k230.hardware import LINE_BYTES, MAX_DIM
 
@@ -131,7 +132,7 @@ class View(NamedTuple):
                 runs *= size
             else:
                 run *= size
-        return runs * -(-run * self.itemsize // LINE_BYTES)
+        return timing.beats(runs, run * self.itemsize)
 
     def extent(self) -> Extent:
         plane = self.buffer.plane

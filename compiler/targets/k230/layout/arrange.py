@@ -20,13 +20,18 @@ from compiler.targets.k230.partition.attention import transposed_products
 
 def arrange(graph: Graph, on_kpu: Collection[Node], probabilities: Collection[str] = ()) -> Graph:
     """`probabilities` names those of long attention."""
+    build = lay_out(graph, on_kpu, probabilities)
+    return Graph(graph.inputs, tuple(map(build.host, graph.outputs)), graph.output_names)
+
+
+def lay_out(graph: Graph, on_kpu: Collection[Node], probabilities: Collection[str]) -> LayoutBuilder:
     build = LayoutBuilder(probabilities, transposed_products(graph, probabilities))
     for node in graph.nodes:
         if node in on_kpu:
             _lay_out(build, node, node.name, node.source)
         else:
             build.cpu[node] = rebuild(node, [build.host(x) for x in node.inputs])
-    return Graph(graph.inputs, tuple(map(build.host, graph.outputs)), graph.output_names)
+    return build
 
 
 def _lay_out(build: LayoutBuilder, node: Node, name: str, source: str) -> None:

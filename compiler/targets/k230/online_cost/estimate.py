@@ -12,8 +12,8 @@ import numpy as np
 from compiler.errors import CompileError
 from compiler.kmodel import read_kmodel
 from compiler.targets.cpu import isa as stackvm_isa
-from compiler.targets.cpu import timing
-from compiler.targets.k230 import hardware as hw
+from compiler.targets.cpu import timing as cpu_timing
+from compiler.targets.k230 import timing
 from compiler.targets.k230.checker.accesses import Settings
 from compiler.targets.k230.checker.limits import WIDTHS
 from compiler.targets.k230.emit.program import ENGINES
@@ -34,10 +34,10 @@ def milliseconds(data: bytes) -> float:
     seconds = 0.0
     for kind, text in functions:
         if kind == "k230":
-            seconds += hw.LAUNCH_SECONDS + function_cycles(text) / hw.CLOCK_HZ
+            seconds += timing.seconds(timing.LAUNCH_CYCLES + function_cycles(text))
         else:
             kernels = sum(name == "tensor" for _, name, _ in stackvm_isa.decode(text))
-            seconds += kernels * (timing.KERNEL_CALL + timing.SCALAR * min(elements, 1 << 40))
+            seconds += kernels * (cpu_timing.KERNEL_CALL + cpu_timing.SCALAR * min(elements, 1 << 40))
     return 1000 * seconds
 
 
@@ -58,43 +58,47 @@ def _beats(shape: Shape, layout: Shape, datatype: str) -> int:
 
 
 def _transfer(shape: Shape, far: Shape, datatype: str) -> int:
-    return _beats(shape, far, datatype) * hw.LINE_BYTES // hw.DDR_BYTES_PER_CYCLE
+    return timing.transfer(_beats(shape, far, datatype))
 
 
 def _pass(s: Settings, *_: Any) -> int:
     _, outputs, rows, columns = s["pu_of_conf2"][1]
-    return max(rows * columns, outputs) * math.prod(s["pu_w_conf"])
+    return timing.pu_pass(rows * columns, outputs, math.prod(s["pu_w_conf"]))
 
 
 def _pdp0(s: Settings, *_: Any) -> int:
     pixels, source = math.prod(s["pu_pdp0_of_conf"][1][2:]), math.prod(s["pu_pdp0_fetchif_conf3"][0][2:])
-    return max(pixels * -(-math.prod(s["pu_pdp0_w_conf"]) // hw.PDP0_TAPS_PER_CYCLE), source)
+    return timing.pdp0_step(pixels, math.prod(s["pu_pdp0_w_conf"]), source)
 
 
 def _pdp1(s: Settings, target: int, source: int, shape: Shape) -> int:
     taps = math.prod((*shape[:2], *s["mfu_pdp1_conf2"][:2], *s["mfu_pdp1_conf4"][:2]))
     beats = _beats(shape, s["mfu_pdp1_conf1"][2], s["mfu_pdp1_conf_deq"][2])
-    return max(taps // hw.MFU_ELEMENTS_PER_CYCLE, beats)
+    return timing.mfu_step(timing.mfu_work(taps), beats)
 
 
 def _transpose(s: Settings, target: int, source: int, shape: Shape) -> int:
     near, far, datatype, order = s["mfu_transpose_conf"]
     result = tuple(shape["NCHW".index(axis)] for axis in order)
-    moved = math.prod(shape) // hw.MFU_ELEMENTS_PER_CYCLE * (order[3] != "W")
-    return max(moved, _beats(shape, far, datatype), _beats(result, near, datatype))
+    moved = timing.mfu_work(math.prod(shape)) * (order[3] != "W")
+    return timing.mfu_step(moved, _beats(shape, far, datatype), _beats(result, near, datatype))
 
 
 def _act1(s: Settings, *_: Any) -> int:
     length, shape = s["mfu_act1_conf_dest"]
     beats = _beats(shape, s["mfu_act1_conf_stride"][2], s["mfu_act1_conf_quant"][0])
-    return max(length // hw.MFU_ELEMENTS_PER_CYCLE, beats)
+    return timing.mfu_step(timing.mfu_work(length), beats)
 
 
 _CYCLES: dict[str, Any] = {
     "l2_load": lambda s, _, __, shape: _transfer(shape, s["l2_load_conf"][1], s["l2_load_conf"][3]),
     "l2_store": lambda s, _, __, shape: _transfer(shape, s["l2_store_conf"][0], s["l2_store_conf"][3]),
-    "l2_load_w": lambda s, *_: s["l2_load_w_conf"][1] * WIDTHS[s["l2_load_w_conf"][3]] // hw.DDR_BYTES_PER_CYCLE,
-    "dm_load_l1": lambda s, _, spread, shape, __: _beats(shape, *s["dm_load_l1_conf"][:2]) * (spread & 0xFFFF or 1),
+    "l2_load_w": lambda s, *_: timing.transfer(
+        timing.beats(1, s["l2_load_w_conf"][1] * WIDTHS[s["l2_load_w_conf"][3]])
+    ),
+    "dm_load_l1": lambda s, _, spread, shape, __: timing.l1_load(
+        _beats(shape, *s["dm_load_l1_conf"][:2]) * (spread & 0xFFFF or 1)
+    ),
     "dm_store_of": lambda s, _, shape, __: _beats(shape, *s["dm_store_of_conf"]),
     "act0_compute": lambda s, *_: math.prod(s["act0_src1_conf"][1][2:]),
     "pu_compute": _pass,
@@ -103,9 +107,9 @@ _CYCLES: dict[str, Any] = {
     "mfu_act1_compute": _act1,
     "mfu_pdp1_compute": _pdp1,
     "mfu_transpose": _transpose,
-    "mfu_memcpy": lambda s, _, __, layout, ___, shape: _beats(shape, layout, "i8"),
-    "mfu_memset": lambda s, _, __, layout, shape, datatype: _beats(shape, layout, datatype),
-    "ai2d_compute": lambda s: (s["ai2d", 31][0] >> 16 & 0x3FFF) * (s["ai2d", 31][0] & 0xFFFF),
+    "mfu_memcpy": lambda s, _, __, layout, ___, shape: timing.mfu_step(0, _beats(shape, layout, "i8")),
+    "mfu_memset": lambda s, _, __, layout, shape, datatype: timing.mfu_step(0, _beats(shape, layout, datatype)),
+    "ai2d_compute": lambda s: timing.ai2d_step((s["ai2d", 31][0] >> 16 & 0x3FFF) * (s["ai2d", 31][0] & 0xFFFF)),
 }
 """Of each step alone. The loads of weights and tables into the PU hide behind its passes."""
 
@@ -132,7 +136,7 @@ class _Timeline:
 
     def issue(self, at: int, mnemonic: str, values: list[Any]) -> None:
         if mnemonic in _ENGINES:
-            cycles = _CYCLES[mnemonic](self._settings, *values) + hw.STEP_CYCLES if mnemonic in _CYCLES else 0
+            cycles = _CYCLES[mnemonic](self._settings, *values) if mnemonic in _CYCLES else 0
             step = _Step(_ENGINES[mnemonic], max(self._fence, self._awaited), cycles, self._sets)
             self._awaited, self._sets = 0, []
             self._start(at, mnemonic, step)
@@ -149,9 +153,8 @@ class _Timeline:
 
     def _start(self, at: int, mnemonic: str, step: _Step) -> None:
         if step.engine in ("load", "store"):
-            code, self._fetched = (at - self._fetched) // hw.DDR_BYTES_PER_CYCLE, at
-            on_bus = self._free["bus"] + code + step.cycles
-            step.cycles += hw.DDR_LATENCY_CYCLES
+            code, self._fetched = int(timing.on_bus(at - self._fetched)), at
+            on_bus = self._free["bus"] + code + step.cycles - timing.DDR_LATENCY_CYCLES
             self._free["bus"] = self._run(step, earliest_end=on_bus)
         elif step.engine in ("act0", "dm_output"):
             self._drains.append(step)

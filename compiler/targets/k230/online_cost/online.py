@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from compiler.ir.types import U8
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.views import Buffer, new_view
 from compiler.targets.k230.online_cost.client import CostServer, ServerAway
 from compiler.targets.k230.online_cost.standalone import Standalone, detached, normal_data, standalone
@@ -66,7 +67,7 @@ class OnlineCosts:
         if milliseconds is None:
             return None
         # Inside a function a group pays for no launch, and moves only the tensors that are not in the GLB.
-        return round(max(milliseconds - launch, 0) / 1000 * hw.CLOCK_HZ * in_place / from_ddr)
+        return round(max(milliseconds - launch, 0) / 1000 * timing.CLOCK_HZ * in_place / from_ddr)
 
     def _milliseconds(self, model: Standalone) -> float | None:
         key = hashlib.sha256(repr(model.inputs).encode() + model.code).digest()

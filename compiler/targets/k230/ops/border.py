@@ -8,7 +8,7 @@ from compiler.ir.graph import Node
 from compiler.ir.ops import make
 from compiler.ir.types import F16, F32, I8, U8, TensorType
 from compiler.quant.pointwise import Grid
-from compiler.targets.k230.ops.declaration import KpuOp
+from compiler.targets.k230.ops.declaration import KpuOp, free
 from compiler.targets.k230.precision.builder import LayerBuilder
 from compiler.targets.k230.precision.formats import INPUT_RANGE, Format, range_of
 from compiler.targets.k230.units.act1 import Elementwise, Source
@@ -42,5 +42,5 @@ def leave(build: LayerBuilder, node: Node) -> Node:
 
 DECLARED = {
     "to_kpu": KpuOp(lower=_enter),
-    "kpu_operand": KpuOp(lower=lambda build, node, out: build.stored(node.inputs[0], out).node),
+    "kpu_operand": KpuOp(cycles=free, lower=lambda build, node, out: build.stored(node.inputs[0], out).node),
 }

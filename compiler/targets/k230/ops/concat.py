@@ -8,7 +8,7 @@ from compiler.ir.graph import Node
 from compiler.ir.ops import make
 from compiler.targets.k230.layout.builder import LayoutBuilder
 from compiler.targets.k230.layout.slots import Placed
-from compiler.targets.k230.ops.declaration import KpuOp
+from compiler.targets.k230.ops.declaration import KpuOp, free
 from compiler.targets.k230.precision.builder import LayerBuilder
 from compiler.targets.k230.precision.formats import Format
 
@@ -32,4 +32,4 @@ def _lower(build: LayerBuilder, node: Node, out: Format) -> Node:
     return build.named(make("concat", *parts, axis=node["axis"]))
 
 
-DECLARED = {"concat": KpuOp(layout=_layout, lower=_lower, bytes_too=True)}
+DECLARED = {"concat": KpuOp(layout=_layout, cycles=free, lower=_lower, bytes_too=True)}

@@ -21,6 +21,7 @@ from compiler.ir.ops.convolution import NO_CLAMP, Pair, correlate
 from compiler.ir.ops.layout import with_axis
 from compiler.quant.pointwise import Hinge
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.program import Program
 from compiler.targets.k230.emit.views import Box, Shape, View, pieces, relative, shape_of
 from compiler.targets.k230.layout.builder import LayoutBuilder
@@ -37,6 +38,8 @@ from compiler.targets.k230.units.tiling import Problem, best_tiling
 
 WINDOW_ELEMENTS = 400 << 10
 """The most that one window of a convolution may span, gaps included, over all its channels."""
+PDP0_OVERHEAD = 7 / 6
+"""A depthwise layer's tiles overlap by their halo, and so take about this much longer than one tile would."""
 
 
 def row_limit(lines: int) -> str | None:
@@ -137,6 +140,20 @@ def filter_layout(build: LayoutBuilder, node: Node) -> Placed:
 def fuse_filter(fused: str, node: Node) -> Node:
     geometry = {key: value for key, value in node.attrs.items() if key != "clamp"}
     return make(fused, *node.inputs, hinge=Hinge().clamped(*node["clamp"]), **geometry)
+
+
+def filter_cycles(node: Node, image: Node, wide: bool) -> float:
+    """With `image` as one tile. It is the result, or for a transposed convolution the input."""
+    (outputs, inputs, rows, columns), groups = node.inputs[1].type.fixed_shape, node["groups"]
+    images, _, *area = image.type.fixed_shape
+    pixels, blocks = math.prod(area), -(-outputs // hw.PU_OUTPUTS)
+    if not wide and inputs == 1 and groups == outputs > 1 and max(rows, columns) <= hw.PDP0_KERNEL:
+        return images * blocks * PDP0_OVERHEAD * timing.pdp0_step(pixels, hw.PDP0_KERNEL**2, pixels)
+    if not wide and groups == 1 and inputs * rows <= hw.PU_INPUTS:
+        rows = 1  # see `Conv.spreads_rows`
+    passes = max(blocks, -(-groups * inputs // hw.PU_INPUTS)) if groups > 1 else blocks
+    passes *= -(-inputs // hw.PU_INPUTS) * (1 + wide)
+    return images * passes * timing.pu_pass(pixels, hw.PU_OUTPUTS, rows * columns)
 
 
 def lower_filter(kind: type[Filtered], build: LayerBuilder, node: Node, out: Format) -> Node:
@@ -271,6 +288,7 @@ _CONV = KpuOp(
     decompose=_decompose,
     layout=filter_layout,
     fuse=partial(fuse_filter, "kpu_conv"),
+    cycles=lambda node, wide: filter_cycles(node, node, wide),
     lower=partial(lower_filter, Conv),
 )
 DECLARED = {"conv": _CONV, "kpu_conv": _CONV}

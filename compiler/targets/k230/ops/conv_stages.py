@@ -12,6 +12,7 @@ import numpy as np
 from compiler.ir.ops.convolution import NO_PADS, Pair
 from compiler.ir.types import U8
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.program import WEIGHT_ALIGNMENT, Blob, Program, as_bytes
 from compiler.targets.k230.emit.task import Instruction, Task
 from compiler.targets.k230.emit.views import Address, Box, Shape, View, relative, shape_of
@@ -166,6 +167,6 @@ class ConvDepthwise(Conv):
             ("pu_pdp0_compute", psum),
         ]
         pixels = rows * columns
-        work = max(pixels * -(-kh * kw // hw.PDP0_TAPS_PER_CYCLE), math.prod(map(len, computed))) + hw.STEP_CYCLES
-        cycles, macs = work + max(out.beats() - pixels, 0), out.size * kh * kw
+        work = timing.pdp0_step(pixels, kh * kw, math.prod(map(len, computed)))
+        cycles, macs = work + timing.store_stall(pixels, out.beats()), out.size * kh * kw
         return Task("pu", instructions, cycles, "dm_output", self.depthwise_name, 0, macs, 0, pixels, on_pdp0=True)

@@ -14,9 +14,10 @@ from compiler.ir.graph import Node
 from compiler.ir.ops import make
 from compiler.ir.ops.convolution import scatter
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.program import Program
 from compiler.targets.k230.emit.views import Address, Box, Shape, View, new_view, pieces, relative, shape_of, whole
-from compiler.targets.k230.ops.conv import filter_layout, fuse_filter, lower_filter, weight_limits
+from compiler.targets.k230.ops.conv import filter_cycles, filter_layout, fuse_filter, lower_filter, weight_limits
 from compiler.targets.k230.ops.declaration import KpuOp
 from compiler.targets.k230.units.act1 import copy
 from compiler.targets.k230.units.filters import Block, Chunk
@@ -78,7 +79,8 @@ class ConvTranspose(Filtered):
     def cycles(self, shapes: Sequence[Shape], result: Shape) -> int:
         passes = len(self.filter.lanes) * self.filter.taps * len(self.planes)
         pixels = result[0] * result[2] * result[3]
-        return len(self.filter.block_outputs) * (pixels * passes // math.prod(self.strides) + pixels)
+        scattering = passes * timing.pu_pass(pixels // math.prod(self.strides), hw.PU_OUTPUTS, 1)
+        return len(self.filter.block_outputs) * (scattering + pixels)  # PSUM is then forwarded, a pixel a cycle
 
     def _cuts(self, box: Box, shape: Shape) -> tuple[list[range], list[range]]:
         """The cut of rows and columns that makes the least work."""
@@ -134,6 +136,7 @@ _SCATTER = KpuOp(
     decompose=_decompose,
     layout=filter_layout,
     fuse=partial(fuse_filter, "kpu_conv_transpose"),
+    cycles=lambda node, wide: filter_cycles(node, node.inputs[0], wide),
     lower=partial(lower_filter, ConvTranspose),
 )
 DECLARED = {"conv_transpose": _SCATTER, "kpu_conv_transpose": _SCATTER}

@@ -16,10 +16,16 @@ import numpy as np
 from compiler.ir.graph import Node
 from compiler.ir.types import F32, I8, U8
 from compiler.quant.pointwise import Hinge
+from compiler.targets.k230 import timing
 from compiler.targets.k230.layout.builder import LayoutBuilder
 from compiler.targets.k230.layout.slots import Placed, is_wide
 from compiler.targets.k230.precision.builder import LayerBuilder
 from compiler.targets.k230.precision.formats import Format
+
+
+def free(node: Node, wide: bool) -> int:
+    """The cycles of an op that needs no instruction."""
+    return 0
 
 
 def _not_lowered(build: LayerBuilder, node: Node, out: Format) -> NoReturn:
@@ -40,8 +46,10 @@ class KpuOp:
     """The node at rank 4, with its operands in the slots that its unit needs."""
     fuse: Callable[[Node], Node] = lambda node: node
     """The fused layer that it starts, into which the pointwise ops after it may be folded."""
-    fold: Callable[[Hinge, Node], Hinge | None] = lambda hinge, node: None
+    fold: Callable[[Hinge, Node], Hinge | None] | None = None
     """For a pointwise op: the hinge before it followed by this node, if that is still a hinge."""
+    cycles: Callable[[Node, bool], float] = lambda node, wide: timing.mfu_work(node.type.size)
+    """Of the node as laid out, with a 16-bit operand or not. Most ops make one pass over their result on the MFU."""
     lower: Callable[[LayerBuilder, Node, Format], Node] = _not_lowered
     """Its integer form, which gives its result in the given format."""
 

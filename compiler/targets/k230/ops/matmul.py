@@ -18,6 +18,7 @@ from compiler.ir.ops import const, make
 from compiler.ir.types import F32, I16, U8
 from compiler.quant.pointwise import Hinge
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.arithmetic import act0
 from compiler.targets.k230.emit.program import Blob, Program, as_bytes, broadcast_box
 from compiler.targets.k230.emit.views import Box, Shape, View, even_size, new_view, pieces, whole
@@ -77,6 +78,15 @@ def _product_layout(build: LayoutBuilder, node: Node) -> Placed:
     return Placed(make("matmul", build.integers(*left, uint8_only=True), build.integers(*right)), axes)
 
 
+def _product_cycles(result: Shape, depth: int, byte_planes: int) -> int:
+    passes = -(-result[2] // hw.PU_OUTPUTS) * -(-depth // hw.PU_INPUTS) * byte_planes
+    return result[0] * result[1] * passes * timing.pu_pass(result[3], hw.PU_OUTPUTS, 1)
+
+
+def _cycles(node: Node, wide: bool) -> int:
+    return _product_cycles(node.type.fixed_shape, node.inputs[0].type.fixed_shape[3], 1 + wide)
+
+
 def _uint8_for(values: np.ndarray) -> Format:
     low, high = min(float(values.min()), 0), max(float(values.max()), 0)
     scale = (high - low) / 254 or 1
@@ -122,8 +132,7 @@ class MatMul(Layer):
         return [(*left, box[2], depth), (*right, depth, box[3])]
 
     def cycles(self, shapes: Sequence[Shape], result: Shape) -> int:
-        passes = -(-result[2] // hw.PU_OUTPUTS) * -(-shapes[0][3] // hw.PU_INPUTS) * self.right_dtype.itemsize
-        return result[0] * result[1] * passes * (max(result[3], hw.PU_OUTPUTS) + hw.STEP_CYCLES)
+        return _product_cycles(result, shapes[0][3], self.right_dtype.itemsize)
 
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
         left, right = new_view("transient", U8, sources[0].shape, hw.PU_INPUTS), sources[1]
@@ -149,6 +158,10 @@ def _rows_as_channels(matrix: View) -> View:
 
 
 _MATMUL = KpuOp(
-    limits=_limits, layout=_layout, fuse=lambda node: make("kpu_matmul", *node.inputs, hinge=Hinge()), lower=_lower
+    limits=_limits,
+    layout=_layout,
+    fuse=lambda node: make("kpu_matmul", *node.inputs, hinge=Hinge()),
+    cycles=_cycles,
+    lower=_lower,
 )
 DECLARED = {"matmul": _MATMUL, "kpu_matmul": _MATMUL}

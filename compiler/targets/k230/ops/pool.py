@@ -15,6 +15,7 @@ from compiler.ir.ops.convolution import Pair, taps, windows
 from compiler.ir.types import F16, F32
 from compiler.quant.pointwise import Hinge
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.arithmetic import half, half_bits, wide_sum
 from compiler.targets.k230.emit.program import Program
 from compiler.targets.k230.emit.task import Task
@@ -70,6 +71,10 @@ def _layout(build: LayoutBuilder, node: Node) -> Placed:
     return Placed(make("pool", build.device(node.inputs[0], NCHW), **node.attrs), NCHW)
 
 
+def _cycles(result: Shape, window: Pair) -> int:
+    return timing.mfu_work(math.prod(result) * math.prod(window))
+
+
 def _lower(build: LayerBuilder, node: Node, out: Format) -> Node:
     geometry = node["kind"], node["window"], node["strides"], node["pads"], node["count_pads"]
     if node["kind"] != "mean":
@@ -107,7 +112,7 @@ class Pool(Layer):
         return [window_needs(box, shapes[0], self.strides, self.pads, self.window)]
 
     def cycles(self, shapes: Sequence[Shape], result: Shape) -> int:
-        return math.prod(result) * math.prod(self.window) // hw.MFU_ELEMENTS_PER_CYCLE
+        return _cycles(result, self.window)
 
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
         (x,), (rows, columns) = sources, self.window
@@ -129,7 +134,7 @@ class Pool(Layer):
             ("mfu_pdp1_conf_quant", half_bits(1), 0, QUANT_TYPES[target.dtype.name], 0),
             ("mfu_pdp1_compute", target.address, x.address, x.shape),
         )
-        cycles = max(self.cycles(shapes, target.shape), x.beats(), target.beats()) + hw.STEP_CYCLES
+        cycles = timing.mfu_step(self.cycles(shapes, target.shape), x.beats(), target.beats())
         program.add(Task("mfu", instructions, cycles, "mfu"), [("mfu", x)], target)
 
     @property
@@ -137,4 +142,13 @@ class Pool(Layer):
         return F16 if self.kind == "mean" else self.source.dtype
 
 
-DECLARED = {"pool": KpuOp(narrow=_narrow, limits=_limits, decompose=_decompose, layout=_layout, lower=_lower)}
+DECLARED = {
+    "pool": KpuOp(
+        narrow=_narrow,
+        limits=_limits,
+        decompose=_decompose,
+        layout=_layout,
+        cycles=lambda node, wide: _cycles(node.type.fixed_shape, node["window"]),
+        lower=_lower,
+    )
+}

@@ -8,7 +8,7 @@ from compiler.ir.graph import Node
 from compiler.ir.ops import make
 from compiler.targets.k230.layout.builder import LayoutBuilder
 from compiler.targets.k230.layout.slots import Placed, after_reshape, is_wide, natural, slot_shape
-from compiler.targets.k230.ops.declaration import KpuOp
+from compiler.targets.k230.ops.declaration import KpuOp, free
 from compiler.targets.k230.precision.builder import LayerBuilder
 from compiler.targets.k230.precision.formats import Format
 
@@ -40,4 +40,4 @@ def lower_view(build: LayerBuilder, node: Node, out: Format) -> Node:
     return build.named(make(node.op, build.nodes[node.inputs[0]], **node.attrs))
 
 
-DECLARED = {"reshape": KpuOp(narrow=_narrow, layout=_layout, lower=lower_view, bytes_too=True)}
+DECLARED = {"reshape": KpuOp(narrow=_narrow, layout=_layout, cycles=free, lower=lower_view, bytes_too=True)}

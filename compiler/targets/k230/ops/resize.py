@@ -14,6 +14,7 @@ from compiler.ir.ops import make
 from compiler.ir.ops.resize import sampling, source_positions
 from compiler.ir.types import F32, U8
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.program import Program
 from compiler.targets.k230.emit.task import Task
 from compiler.targets.k230.emit.views import Box, Shape, View, boxes, relative, whole
@@ -143,7 +144,7 @@ class Resize(Layer):
         return [(box[0], box[1], range(jobs[0][1].start, jobs[-1][1].stop), range(shapes[0][3]))]
 
     def cycles(self, shapes: Sequence[Shape], result: Shape) -> int:
-        return result[0] * -(-result[1] // hw.AI2D_PLANES) * result[2] * result[3]
+        return result[0] * -(-result[1] // hw.AI2D_PLANES) * timing.ai2d_step(result[2] * result[3])
 
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
         (needed,) = self.needs(box, shapes)
@@ -155,7 +156,7 @@ class Resize(Layer):
                     ("extraw" if number < 8 else "extrw", 4 * number, value, 0)
                     for number, value in enumerate(self._registers(x, y, self.axes[0].start(rows, window.start)))
                 ]
-                task = Task("ai2d", [*writes, ("ai2d_compute",)], len(rows) * len(columns) + hw.STEP_CYCLES, "ai2d")
+                task = Task("ai2d", [*writes, ("ai2d_compute",)], timing.ai2d_step(len(rows) * len(columns)), "ai2d")
                 program.add(task, [("ai2d", x)], y)
 
     def _registers(self, x: View, y: View, top: np.float32) -> list[object]:

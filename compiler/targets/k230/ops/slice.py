@@ -8,7 +8,7 @@ from compiler.ir.ops.layout import with_axis
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.layout.builder import LayoutBuilder
 from compiler.targets.k230.layout.slots import Placed, slot_shape
-from compiler.targets.k230.ops.declaration import KpuOp
+from compiler.targets.k230.ops.declaration import KpuOp, free
 from compiler.targets.k230.ops.reshape import lower_view
 
 
@@ -39,4 +39,4 @@ def _layout(build: LayoutBuilder, node: Node) -> Placed:
     return Placed(make("pool", x, kind="max", window=(1, 1), strides=(1, steps[3])), axes)
 
 
-DECLARED = {"slice": KpuOp(limits=_limits, layout=_layout, lower=lower_view, bytes_too=True)}
+DECLARED = {"slice": KpuOp(limits=_limits, layout=_layout, cycles=free, lower=lower_view, bytes_too=True)}

@@ -12,6 +12,7 @@ import numpy as np
 from compiler.ir.graph import Node
 from compiler.ir.ops import make
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.program import Program
 from compiler.targets.k230.emit.task import Task
 from compiler.targets.k230.emit.views import Box, Shape, View
@@ -81,7 +82,7 @@ class Transpose(Layer):
         return [tuple(box[self.perm.index(axis)] for axis in range(4))]
 
     def cycles(self, shapes: Sequence[Shape], result: Shape) -> int:
-        return math.prod(result) // hw.MFU_ELEMENTS_PER_CYCLE * (self.perm[3] != 3)
+        return timing.mfu_work(math.prod(result)) * (self.perm[3] != 3)  # whole rows move at the speed of memory
 
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
         (x,), order = sources, "".join("NCHW"[axis] for axis in self.perm)
@@ -89,7 +90,7 @@ class Transpose(Layer):
             ("mfu_transpose_conf", target.layout(), x.layout(), "i8" if x.itemsize == 1 else "fp16", order),
             ("mfu_transpose", target.address, x.address, x.shape),
         )
-        cycles = max(self.cycles(shapes, target.shape), x.beats(), target.beats()) + hw.STEP_CYCLES
+        cycles = timing.mfu_step(self.cycles(shapes, target.shape), x.beats(), target.beats())
         program.add(Task("mfu", instructions, cycles, "mfu"), [("mfu", x)], target)
 
 

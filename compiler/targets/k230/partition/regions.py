@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from compiler.ir.graph import Graph, Node
@@ -21,12 +22,18 @@ class Region:
     outputs: dict[Node, None] = field(default_factory=dict)
 
 
+def launches_before(graph: Graph, inside: Container[Node]) -> dict[Node, int]:
+    """How many launches must have ended before each node can start. KPU nodes with equal counts can share a launch."""
+    counts: dict[Node, int] = {}
+    for node in graph.nodes:
+        counts[node] = max((counts[x] + (x in inside and node not in inside) for x in node.inputs), default=0)
+    return counts
+
+
 def partition(graph: Graph) -> list[Region]:
     """As few regions as the CPU's nodes allow, in the order in which they can run."""
     inside = on_kpu(graph)
-    trips: dict[Node, int] = {}  # how many functions must have ended before a node can start
-    for node in graph.nodes:
-        trips[node] = max((trips[x] for x in node.inputs), default=0) + (node.op == "from_kpu")
+    trips = launches_before(graph, inside)
     members: dict[int, list[Node]] = {}
     for node in graph.nodes:
         if node.op == "from_kpu" or (node in inside and node.op != "to_kpu"):

@@ -7,12 +7,13 @@ conversion from the other, so the float form and the converted KPU form are alte
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 
 from compiler.egraph import EGraph, ENode, Extraction, extract, extract_exact, to_dot
 from compiler.ir.graph import Graph, Node
 from compiler.ir.text import quote
+from compiler.targets.k230.partition.regions import launches_before
 
 CPU, KPU = "cpu", "kpu"
 TICKS_PER_SECOND = 10**9
@@ -142,16 +143,12 @@ def _sides_worth_trying(problem: _Problem, surcharge: int) -> dict[Node, tuple[s
     return sides
 
 
-def _regions(problem: _Problem, on_kpu: Iterable[Node]) -> list[list[Node]]:
-    """One list for each launch: a node joins the first that needs no result of its own back from the CPU."""
-    on_kpu = set(on_kpu)
-    ready: dict[Node, int] = {}
+def _regions(problem: _Problem, on_kpu: Container[Node]) -> list[list[Node]]:
+    """One list for each launch."""
     regions: dict[int, list[Node]] = {}
-    for node in problem.run:
-        waits = (ready[x] + (x in on_kpu and node not in on_kpu) for x in problem.operands(node))
-        ready[node] = max(waits, default=0)
+    for node, count in launches_before(problem.graph, on_kpu).items():
         if node in on_kpu:
-            regions.setdefault(ready[node], []).append(node)
+            regions.setdefault(count, []).append(node)
     return list(regions.values())
 
 

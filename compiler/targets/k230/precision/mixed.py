@@ -12,7 +12,7 @@ from compiler.ir.graph import Graph, Node, Variant
 from compiler.ir.ops import evaluate
 from compiler.quant.fused_ops import is_filter, is_product
 from compiler.quant.statistics import Sample, variant_for
-from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.precision.accuracy import compare_layers, integer_outputs
 from compiler.targets.k230.precision.quantiser import IntegerModel, Quantiser
 
@@ -89,10 +89,10 @@ def _ranked(quantiser: Quantiser, plain: IntegerModel, sample: Sample) -> list[s
     for node in layers:
         if name := _remedy(node, own[node.name], without_weights[node.name]):
             layer, shapes = lowered.nodes[node]["layer"], [x.type.fixed_shape for x in lowered.nodes[node].inputs]
-            loaded = layer.constant_bytes / hw.DDR_BYTES_PER_CYCLE * (name in weights)
+            loaded = timing.on_bus(layer.constant_bytes) * (name in weights)
             gains[name] = gains.get(name, 0) + own[node.name].error ** 2
             cycles[name] = (
-                cycles.get(name, hw.DDR_LATENCY_CYCLES) + layer.cycles(shapes, node.type.fixed_shape) + loaded
+                cycles.get(name, timing.DDR_LATENCY_CYCLES) + layer.cycles(shapes, node.type.fixed_shape) + loaded
             )
     return sorted(gains, key=lambda name: -gains[name] / cycles[name])
 

@@ -6,13 +6,12 @@ import math
 from collections.abc import Sequence
 
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.views import Buffer, shape_of
 from compiler.targets.k230.schedule.groups import DoesNotFit
 from compiler.targets.k230.schedule.plan import Work
 from compiler.targets.k230.schedule.provider import Candidate
 
-EXPOSED = 0.3
-"""The share of the shorter of computing and transferring that the longer fails to hide."""
 BAND_CYCLES = 400
 """What a layer loses in each band, to ragged tiles and to waiting for the layer before it."""
 
@@ -44,8 +43,7 @@ class AnalyticCosts:
         moved = (view(box) for view, box in (*band.read.items(), (group.target, band.computed[group.works[-1]])))
         nbytes = times * hw.LINE_BYTES * sum(view.beats() for view in moved if view.buffer.in_ddr)
         nbytes += group.constant_bytes * (count if group.constant_bytes > room else 1)
-        shorter, longer = sorted((computing, nbytes / hw.DDR_BYTES_PER_CYCLE))
-        return round(longer + EXPOSED * shorter)
+        return round(timing.in_bands(computing, nbytes))
 
     def _alone(self, work: Work) -> int:
         if work not in self._whole:

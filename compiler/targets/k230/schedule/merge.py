@@ -26,33 +26,31 @@ CHAIN, DIAMOND = "merge_chain", "merge_diamond"
 class Merger:
     def __init__(self, costs: CostProvider, rules: Collection[str] = (CHAIN, DIAMOND)) -> None:
         self._costs, self._rules = costs, rules
-        self._fired: dict[tuple[Work, ...], dict[str, int]] = {}  # by function: only its last attempt counts
+        self.fired: Counter[str] = Counter()
 
     @property
     def warnings(self) -> list[str]:
         return self._costs.warnings
 
-    @property
-    def fired(self) -> dict[str, int]:
-        return dict(sum(map(Counter, self._fired.values()), Counter[str]()))
-
     def __call__(self, works: Sequence[Work]) -> list[Group]:
-        self._fired.pop(tuple(works), None)
         promising = self._promising(works)
-        groups = self._merged(works) if promising else unmerged(works)
-        # A provider that has just fallen back may see less promise, and should give what it would have from the start.
-        return groups if self._promising(works) == promising else self(works)
+        groups, fired = self._merged(works)
+        if self._promising(works) != promising:  # the cost server has just failed, and must leave no trace
+            groups, fired = self._merged(works)
+        self.fired.update(fired)
+        return groups
 
     def _promising(self, works: Sequence[Work]) -> list[Work]:
         return [work for work in works if self._costs.may_pay(work.target.buffer)]
 
-    def _merged(self, works: Sequence[Work]) -> list[Group]:
+    def _merged(self, works: Sequence[Work]) -> tuple[list[Group], dict[str, int]]:
+        if not self._promising(works):
+            return unmerged(works), {}
         groupings = _Groupings(works, self._costs)
         single = Op("group", name="maker", where=lambda node: len(node.data) == 1)
         rewrites = [Rewrite(rule, Op("group", Some(single)), partial(groupings.absorb, rule)) for rule in self._rules]
         run = saturate(groupings.egraph, rewrites, Limits(nodes=len(groupings.egraph) + NODES_PER_WORK * len(works)))
-        self._fired[tuple(works)] = run.fired
-        return groupings.cheapest() if run.fired else unmerged(works)
+        return groupings.cheapest() if run.fired else unmerged(works), run.fired
 
 
 def private_results(works: Sequence[Work]) -> dict[int, list[int]]:

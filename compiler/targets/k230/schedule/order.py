@@ -10,11 +10,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.task import Task
-
-PASS_CODE_CYCLES = 8
-"""DDR time to fetch one task's instructions."""
 
 
 class Schedule(NamedTuple):
@@ -31,7 +28,7 @@ def overlapped(tasks: Sequence[Task]) -> Schedule:
     for task in tasks:
         queues.setdefault(task.queue, deque()).append(task)
     ends = [-1] * len(tasks)
-    free = dict.fromkeys((*queues, "pdp0", "act0", "bus"), hw.DDR_LATENCY_CYCLES)
+    free = dict.fromkeys((*queues, "pdp0", "act0", "bus"), timing.DDR_LATENCY_CYCLES)
     begun = dict.fromkeys(queues, 0)
     starts: dict[str, int] = {}  # of the queues' heads, once all that they wait for is scheduled
     order: list[Task] = []
@@ -48,8 +45,8 @@ def overlapped(tasks: Sequence[Task]) -> Schedule:
         begun[name] = start = starts.pop(name)
         end = start + task.lead + task.cycles
         if task.ddr_bytes:
-            code, fetched = (len(order) - fetched) * PASS_CODE_CYCLES, len(order)
-            end = free["bus"] = max(end, free["bus"] + task.cycles - hw.DDR_LATENCY_CYCLES) + code
+            code, fetched = int(timing.on_bus((len(order) - fetched) * timing.TASK_CODE_BYTES)), len(order)
+            end = free["bus"] = max(end, free["bus"] + task.cycles - timing.DDR_LATENCY_CYCLES) + code
         if task.act0_cycles:
             end = free["act0"] = max(end, free["act0"] + task.act0_cycles)
         ends[task.index] = free["pdp0" if task.on_pdp0 else name] = end

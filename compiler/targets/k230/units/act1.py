@@ -12,6 +12,7 @@ import numpy as np
 
 from compiler.ir.types import F16, U8
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.arithmetic import half, half_bits, half_sum, piecewise
 from compiler.targets.k230.emit.program import Blob, Program, as_bytes, broadcast_box, expressible
 from compiler.targets.k230.emit.task import Instruction, Task
@@ -92,7 +93,7 @@ def act1_step(
 
 
 def act1_cycles(*views: View) -> int:
-    return max(views[0].size // hw.MFU_ELEMENTS_PER_CYCLE, *(view.beats() for view in views)) + hw.STEP_CYCLES
+    return timing.mfu_step(timing.mfu_work(views[0].size), *(view.beats() for view in views))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -126,7 +127,7 @@ class Elementwise(Layer):
         return [broadcast_box(box, shape) for shape in shapes]
 
     def cycles(self, shapes: Sequence[Shape], result: Shape) -> int:
-        return math.prod(result) // hw.MFU_ELEMENTS_PER_CYCLE
+        return timing.mfu_work(math.prod(result))
 
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
         table_at = program.constant(Blob(as_bytes(self.table)))

@@ -11,6 +11,7 @@ import numpy as np
 
 from compiler.ir.types import F32, I16, U8
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.program import WEIGHT_ALIGNMENT, Blob, as_bytes
 from compiler.targets.k230.emit.views import Address, even_size, pieces
 from compiler.targets.k230.units.pu import Weights, act0_rows
@@ -90,7 +91,7 @@ class Filter:
         """Runs that are stored 24 wide. A short last run is padded if that costs less than a load of its own."""
         outputs, inputs = self.weights.shape[:2]
         waste = -inputs % _LANES
-        cheap = waste * self.taps * outputs < hw.DDR_LATENCY_CYCLES * hw.DDR_BYTES_PER_CYCLE or waste * 50 < inputs
+        cheap = timing.on_bus(waste * self.taps * outputs) < timing.DDR_LATENCY_CYCLES or waste * 50 < inputs
         return -(-inputs // _LANES) if cheap else inputs // _LANES
 
     @cached_property

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.program import STORAGE_TYPES, Program
 from compiler.targets.k230.emit.task import Instruction, Task
 from compiler.targets.k230.emit.views import Address, Buffer, Shape, View
@@ -102,7 +103,7 @@ class Tile:
     def load(self, view: View, unseen: bool, row_window: tuple[int, int] | None = None) -> None:
         """Bring `view` into L1. `row_window` (stride, rows) spreads the kernel's rows over the lanes."""
         _, self._lanes, rows, columns = shape = view.shape
-        self._lead, spread = view.beats() + hw.STEP_CYCLES, 0
+        self._lead, spread = timing.l1_load(view.beats()), 0
         if row_window:
             stride, window = row_window
             rows, spread = (rows - window) // stride + 1, stride << 16 | window
@@ -140,7 +141,7 @@ class Tile:
         if not self._passes:
             reads += [("dm_weights", address.buffer) for address in (weights.address, weights.zeros) if address]
         taps = kh * kw
-        cycles = max(max(rows * columns, outputs) * taps + hw.STEP_CYCLES, self._lead)
+        cycles = max(timing.pu_pass(rows * columns, outputs, taps), self._lead)
         macs = 0 if plane.shift == "left_shift_4" else rows * columns * taps * inputs * outputs
         task = Task("pu", instructions, cycles, None, macs=macs, lead=self._lead)
         self._passes.append(_Pass(task, instructions, reads, plane.shift, opens_load))
@@ -162,7 +163,7 @@ class Tile:
                 step.instructions += arm_act0("pu", shape, table, shift, sink, self._psum)
                 step.reads.append(("dm_table", table.buffer))
                 step.task.signal, step.task.act0_cycles = "dm_output" if view else "act0", pixels
-                step.task.cycles += pixels * scatters + (max(view.beats() - pixels, 0) if view else 0)
+                step.task.cycles += pixels * scatters + (timing.store_stall(pixels, view.beats()) if view else 0)
             flags = index > 0, scatters and not index, "act0" if last and not scatters else "psum"
             mode = "pu_mode_deconv" if scatters else "pu_mode_normal"
             step.instructions += (

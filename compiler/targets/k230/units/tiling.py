@@ -8,6 +8,7 @@ from itertools import product
 from typing import NamedTuple
 
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.views import even_size
 
 Pair = tuple[int, int]
@@ -54,7 +55,7 @@ def _covered(size: Pair, strides: Pair, extent: Pair, limit: Pair) -> Pair:
 
 def _beats(channels: int, size: Pair, dense: int, itemsize: int) -> int:
     runs, run = (1, size[0] * size[1]) if size[1] == dense else size
-    return channels * runs * -(-run * itemsize // hw.LINE_BYTES)
+    return timing.beats(channels * runs, run * itemsize)
 
 
 def _tile_cycles(p: Problem, size: Pair, each_piece: bool) -> int | None:
@@ -65,16 +66,16 @@ def _tile_cycles(p: Problem, size: Pair, each_piece: bool) -> int | None:
         return None
     if loaded[0] * loaded[1] * p.input_bytes > hw.L1_BYTES:
         return None
-    loads = (p.pieces if each_piece else 1) * (_beats(p.lanes, loaded, p.dense[0], p.input_bytes) + hw.STEP_CYCLES)
-    passes = p.planes * (max(pixels, p.outputs) * p.taps + p.pieces * hw.STEP_CYCLES)
+    loads = (p.pieces if each_piece else 1) * timing.l1_load(_beats(p.lanes, loaded, p.dense[0], p.input_bytes))
+    passes = p.planes * (timing.pu_pass(pixels, p.outputs, p.taps) + (p.pieces - 1) * timing.STEP_CYCLES)
     pu, results = p.runs * max(passes, loads), size[0] * size[1]
     store = _beats(p.outputs, size, p.dense[1], p.output_bytes)
     if p.stage == "table":
-        return max(pu, store, results * p.outputs // hw.MFU_ELEMENTS_PER_CYCLE) + TILE_CYCLES
+        return max(pu, store, timing.mfu_work(results * p.outputs)) + TILE_CYCLES
     if p.stage == "pdp0":
-        pdp0 = max(results * -(-math.prod(kernel) // hw.PDP0_TAPS_PER_CYCLE), pixels, store)
+        pdp0 = max(timing.pdp0_step(results, math.prod(kernel), pixels) - timing.STEP_CYCLES, store)
         return min(max(pdp0, pu + max(results, store)), max(pu, pdp0 + pixels)) + 2 * TILE_CYCLES
-    return pu + max(store - pixels, 0) + TILE_CYCLES
+    return pu + timing.store_stall(pixels, store) + TILE_CYCLES
 
 
 def _tallest(p: Problem, width: int, each_piece: bool) -> int:
