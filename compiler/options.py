@@ -76,7 +76,7 @@ class CompileOptions(Preprocessing):
     )
     samples_count: Size | None = _option(None, "quantisation", "Use at most this many calibration samples.")
     target_cosine: float | None = _option(
-        None, "quantisation", "Raise sensitive layers to int16 until every part of every output reaches this.", gt=0, le=1
+        None, "quantisation", "Raise sensitive layers to int16 until each part of each output reaches this.", gt=0, le=1
     )
     int16_budget: float = _option(
         0.15,
