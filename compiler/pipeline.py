@@ -16,9 +16,13 @@ from compiler.importers import import_model
 from compiler.optimise import optimise
 from compiler.options import CompileOptions, parse_options
 from compiler.preprocess.steps import preprocess
+from compiler.quant.markers import known_ranges, with_carried
+from compiler.quant.scheme import Scheme
+from compiler.quant.scheme_file import SchemeFile
 from compiler.report.outcome import Outcome, make_report
 from compiler.result import CompileResult
 from compiler.targets import cpu
+from compiler.targets.job import Job
 from compiler.trace import Trace
 from compiler.verdict import Original, Subject, choose_trials, measure, verify
 
@@ -70,7 +74,8 @@ def _compile(
         trace.warnings += [*imported.warnings, *warnings, *changed_ports, *samples.warnings]
         trace.graph(fitted)
     with trace.stage("optimise") as stage:
-        optimised = optimise(fitted, trace.details)
+        file = SchemeFile(quant_scheme) if quant_scheme is not None and options.target != "cpu" else None
+        optimised = optimise(fitted, trace.details, ranges=(known := known_ranges(fitted, file)))
         graph, stage.stop_reason, trace.rules = optimised.graph, optimised.stop_reason, dict(optimised.fired)
         trace.graph(graph)
 
@@ -88,9 +93,13 @@ def _compile(
     if for_kpu:
         from compiler.targets.k230.stages import compile_for_kpu  # a compile for the CPU need not load the back end
 
-        outcome = compile_for_kpu(
-            variants, fitted, split, trials.description, quant_scheme, options, cost_server, trace
+        scheme, warnings = (
+            file.matched([fitted, variants[-1].graph], options.quant_scheme_strict_mode) if file else (Scheme(), [])
         )
+        trace.warnings += warnings
+        scheme = with_carried(scheme, known, optimised.ranges)
+        job = Job(variants, fitted, split, trials.description, scheme, file is not None, cost_server)
+        outcome = compile_for_kpu(job, options, trace)
     else:
         outcome = Outcome.on_cpu(variants, options)
 

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from compiler.ir.graph import Graph
+from compiler.ir.ops.registry import Dialect
 from compiler.ir.text import to_text
+from compiler.ir.verify import verify
 from compiler.report.schema import Stage
 
 SHARES = {
@@ -54,8 +56,9 @@ class Trace:
             done = sum(list(SHARES.values())[: list(SHARES).index(name)])
             self._on_progress(name, (done + fraction * SHARES[name]) / sum(SHARES.values()))
 
-    def graph(self, graph: Graph) -> None:
-        """The current stage's result."""
+    def graph(self, graph: Graph, dialect: Dialect = "plain") -> None:
+        """The current stage's result, which is verified here."""
+        verify(graph, dialect, self.stages[-1].name)
         self.stages[-1].nodes = sum(not node.is_const for node in graph.nodes)
         if self._dump_ir:
             self.dump("ir", to_text(graph))

@@ -11,7 +11,7 @@ from compiler.buckets.resizing import resize
 from compiler.ir.builders.unroll import MAX_STEPS, Cell
 from compiler.ir.dims import Dim, highest, is_static, lowest, product
 from compiler.ir.graph import Node
-from compiler.ir.ops import dims, make
+from compiler.ir.ops import OPS, dims, make
 from compiler.ir.ops.convolution import NO_PADS
 from compiler.ir.types import F32
 
@@ -127,17 +127,14 @@ def _softmax(bucket: Bucket, node: Node) -> Padded | None:
     return Padded(value, frozenset([axis] if is_open else []))
 
 
-def _layer_norm(bucket: Bucket, node: Node) -> Padded | Node:
-    x, scale, bias = node.inputs
-    if scale.type.is_static:
+def by_traits(bucket: Bucket, node: Node) -> Padded | Node | None:
+    """For an op with no rule of its own."""
+    op = OPS[node.op]
+    if op.normalises and is_static(node.shape[node["axis"] :]):
         # A row of padding may be all alike, and without an epsilon that is 0 / 0.
         attrs = {**node.attrs, "epsilon": max(node["epsilon"], 1 / FAR)}
-        return Padded(make("layer_norm", *map(bucket.padded, node.inputs), **attrs))
-    axes = range(node["axis"], x.rank)
-    centred = make("sub", x, make("reduce", x, kind="mean", axes=axes))
-    variance = make("reduce", make("mul", centred, centred), kind="mean", axes=axes)
-    normal = make("mul", centred, make("rsqrt", make("add", variance, node["epsilon"])))
-    return make("add", make("mul", normal, scale), bias)
+        return Padded(make(node.op, *map(bucket.padded, node.inputs), **attrs))
+    return op.parts(node) if op.parts else None
 
 
 def _causal(bucket: Bucket, node: Node) -> Padded:
@@ -178,7 +175,6 @@ RULES: dict[str, Rule] = {
     "reduce": _reduce,
     "softmax": _softmax,
     "log_softmax": _softmax,
-    "layer_norm": _layer_norm,
     "cumsum": _causal,
     "arg_reduce": _search,
     "top_k": _search,

@@ -28,7 +28,7 @@ def _convert(bucket: Bucket, node: Node) -> None:
     if _is_wild(bucket, node):
         bucket.wild.add(node)
     is_open = not all(x.type.is_static for x in (node, *node.inputs)) or not is_static(tuple(node.attrs.values()))
-    result = RULES[node.op](bucket, node) if is_open and node.op in RULES and node.type.size else None
+    result = RULES.get(node.op, reading.by_traits)(bucket, node) if is_open and node.type.size else None
     if isinstance(result, Node):
         _adopt(bucket, node, result)
     elif result is None:

@@ -26,7 +26,7 @@ class Fact(NamedTuple):
     type: TensorType
     constant: Node | None = None
     marker: Range | None = None
-    """A range that the caller knows, from calibration or a scheme."""
+    """A range that the caller knows, from a scheme or a quantised model's grid."""
     label: Label | None = None
     shared: bool = False
     """The source model reads it more than once, so fusing it into one reader would compute it twice."""

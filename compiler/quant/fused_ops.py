@@ -67,8 +67,9 @@ def _map(x: np.ndarray, other: np.ndarray | None = None, *, combine: str, hinge:
     return hinge(x) if other is None else hinge(OPS[combine].meaning(x, other), scratch=True)
 
 
-_define("to_kpu", lambda x, type: type, lambda x, type: x.reshape(type.fixed_shape).astype(F32, copy=False))
-_define("from_kpu", lambda x, type: type, lambda x, type: x.reshape(type.fixed_shape))
+_border = partial(define, dialect="border")
+_border("to_kpu", lambda x, type: type, lambda x, type: x.reshape(type.fixed_shape).astype(F32, copy=False))
+_border("from_kpu", lambda x, type: type, lambda x, type: x.reshape(type.fixed_shape))
 _define_filter("kpu_conv", "conv")
 _define_filter("kpu_conv_transpose", "conv_transpose")
 _define("kpu_map", _map_type, _map, {"combine": "add"})

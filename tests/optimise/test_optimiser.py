@@ -201,13 +201,9 @@ def test_tensors_keep_the_source_model_s_names():
     assert len({node.name for node in graph.nodes} - {""}) == len(graph.nodes)
 
 
-def test_markers_follow_their_tensors_and_the_gaps_are_derived():
+def test_markers_follow_their_tensors_but_not_weights_that_were_scaled():
     result = optimise(named_network(Draw()), ranges={"x1": (-1, 1), "r": (0, 0.5), "kernel": (-99, 99)})
-    kernel = next(node.array for node in result.graph.nodes if node.name == "kernel")
-    assert result.ranges["x1/transpose"] == (-1, 1)
-    assert result.ranges["r"] == (0, 0.5)
-    assert result.ranges["t"] == pytest.approx((0, np.tanh(0.5)))
-    assert result.ranges["kernel"] == (kernel.min(), kernel.max())  # the marker was for the unscaled weights
+    assert result.ranges == {"x1": (-1, 1), "x1/transpose": (-1, 1), "r": (0, 0.5)}
 
 
 def test_weights_are_not_read():

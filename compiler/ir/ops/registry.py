@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from compiler.errors import CompileError
+from compiler.ir.graph import Node
 from compiler.ir.types import TensorType
 
-Dialect = Literal["plain", "fused", "integer", "outlined"]
-"""A graph's form: as imported; with the accelerator's layers in float; with them on integers; with calls of them."""
+Dialect = Literal["plain", "border", "fused", "integer", "outlined"]
+"""A graph's form: as imported; with the accelerator's layers in float (fused); with them on integers; with calls of
+them (outlined). The border's two ops serve both the fused and the integer form."""
 
 
 class InvalidNode(CompileError):
@@ -39,6 +41,10 @@ class Op:
     """A product whose operands are an image, weights and a bias."""
     normalises: bool = False
     """It scales each row, which is `axis` and all axes after it, by that row's own statistics."""
+    on_grid: bool = False
+    """Its results are floats that lie on the grid of an already quantised model."""
+    parts: Callable[[Node], Node] | None = None
+    """The same node made of other ops. A stage that has no rule for this op uses that."""
     dialect: Dialect = "plain"
 
 
