@@ -228,6 +228,9 @@ class Draw:
         axis = self.axis(x)
         return make("layer_norm", x, *(self.input(x.shape[axis:], x.dtype) for _ in "sb"), axis=axis, epsilon=1e-2)
 
+    def _rms_norm(self, x):
+        return make("rms_norm", x, axis=self.axis(x), epsilon=1e-2)
+
     def _filter(self, op, x, pads):
         channels = highest(x.shape[1])
         groups = self.pick([1, channels])
@@ -293,7 +296,7 @@ NEEDS = {
     **dict.fromkeys(("transpose", "slice", "concat", "pad", "gather", "gather_elements"), (SOME_AXIS, ANY)),
     **dict.fromkeys(("gather_nd", "scatter_nd"), (SOME_AXIS, ANY)),
     **dict.fromkeys(("arg_reduce", "top_k", "cumsum", "iota"), (SOME_AXIS, NUMBERS)),
-    **dict.fromkeys(("softmax", "log_softmax", "layer_norm"), (SOME_AXIS, FLOATS)),
+    **dict.fromkeys(("softmax", "log_softmax", "layer_norm", "rms_norm"), (SOME_AXIS, FLOATS)),
     **dict.fromkeys(("conv", "conv_transpose"), ((4,), FLOATS)),
     **dict.fromkeys(("pool", "resize"), ((4,), (*FLOATS * 3, "uint8"))),
     **dict.fromkeys(("space_to_batch", "batch_to_space"), ((4,), ANY)),

@@ -138,3 +138,14 @@ def layer_norm_of_keras(node: Node, gain: Node, bias: Node, scale: Node | None =
     """x * gain + (bias - mean * gain)."""
     normal = layer_norm(node, **parts)
     return normal and make("add", make("mul", normal, scale) if scale else normal, bias)
+
+
+_MEAN_SQUARE = Op("add", _mean(Op("mul", X, X), "squares"), number("epsilon"))
+
+
+@RULES.rule(Op("div", X, Op("sqrt", _MEAN_SQUARE)), rounds=True)
+@RULES.rule(Op("mul", X, Op("rsqrt", _MEAN_SQUARE), any_order=True), "rms_norm_by_reciprocal", rounds=True)
+def rms_norm(_: Node, x: Node, squares: Node, epsilon: Node) -> Node | None:
+    axis = min(squares["axes"])
+    whole_rows = all(size == 1 for size in squares.shape[axis:])
+    return make("rms_norm", x, axis=axis, epsilon=value(epsilon)) if whole_rows and value(epsilon) >= 0 else None

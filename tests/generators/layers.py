@@ -235,6 +235,9 @@ class Draw:
             raise InvalidNode("the variance of so few values is ill-conditioned")
         return make("layer_norm", x, self.constant(shape), self.constant(shape), axis=axis, epsilon=1e-5)
 
+    def rms_norm(self, x: Node) -> Node:
+        return make("rms_norm", x, **self.layer_norm(x).attrs)
+
     def residual(self, x: Node) -> Node:
         """A diamond."""
         y, kernel = x, self.among(1, 3, 3, 5)
@@ -266,7 +269,7 @@ class Draw:
 
 ON_IMAGES = ("conv", "patches", "depthwise", "conv_transpose", "pool", "resize", "residual", "rounded")
 LAYERS = (*ON_IMAGES, "matmul", "arithmetic", "hinge", "table", "reduce", "transpose", "reshape", "pad", "slice")
-LAYERS += ("gather", "expand", "concat", "softmax", "layer_norm")
+LAYERS += ("gather", "expand", "concat", "softmax", "layer_norm", "rms_norm")
 KINDS = (*LAYERS, "network")
 
 

@@ -288,6 +288,23 @@ def layer_norm_of_keras(d, miss):
     return make("add", make("mul", x, gain), make("sub", d.normal(d.w), make("mul", middle, gain)))
 
 
+def mean_square(d, miss):
+    x = d.input()
+    return x, make("add", mean(make("pow", x, 2.0), 1 if miss else 3), 1e-3)
+
+
+@example()
+def rms_norm(d, miss):
+    x, squares = mean_square(d, miss)
+    return make("div", x, make("sqrt", squares))
+
+
+@example()
+def rms_norm_by_reciprocal(d, miss):
+    x, squares = mean_square(d, miss)
+    return make("mul", x, make("div", 1, make("sqrt", squares)))
+
+
 # Layout
 
 

@@ -61,6 +61,10 @@ def _layer_norm(x: np.ndarray, scale: np.ndarray, bias: np.ndarray, axis: int, e
     return centred / np.sqrt((centred * centred).mean(axes, keepdims=True) + epsilon) * scale + bias
 
 
+def _rms_norm(x: np.ndarray, axis: int, epsilon: float) -> np.ndarray:
+    return x / np.sqrt((x * x).mean(tuple(range(axis, x.ndim)), keepdims=True) + epsilon)
+
+
 def _over_rms(x: Node, axis: int, epsilon: float) -> Node:
     squares = make("reduce", make("mul", x, x), kind="mean", axes=range(axis, x.rank))
     return make("mul", x, make("rsqrt", make("add", squares, epsilon)))
@@ -93,5 +97,6 @@ define(
 define("softmax", _along, _softmax)
 define("log_softmax", _along, _log_softmax)
 define("layer_norm", _layer_norm_type, _layer_norm, normalises=True, parts=_layer_norm_parts)
+define("rms_norm", _along, _rms_norm, normalises=True, parts=lambda node: _over_rms(*node.inputs, **node.attrs))
 define("cumsum", _along, lambda x, axis: np.cumsum(x, axis))
 define("top_k", _top_k_type, _top_k, {"largest": True})
