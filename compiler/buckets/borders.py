@@ -51,7 +51,7 @@ def _total(terms: list[Node]) -> Node:
 def _constant(bucket: Bucket, node: Node, axis: int) -> Padded | None:
     (x,), (before, after), fill = node.inputs, node["pads"][axis], node["value"]
     first, shifts = lowest(before), highest(before) - lowest(before) + 1
-    if shifts > 1 and (shifts > MAX_SHIFTS or x.dtype != F32 or node in bucket.wild):
+    if shifts > 1 and (shifts > MAX_SHIFTS or x.dtype != F32 or node in bucket.nonfinite):
         return None
     value = bucket.padded(x) if after == 0 else bucket.filled(x, [axis], fill)
     size = highest(node.shape[axis])
@@ -81,7 +81,7 @@ def _mirrored(bucket: Bucket, node: Node, axis: int) -> Node | None:
     block = int(np.gcd.reduce(length.table, axis=None))
     if (
         x.dtype != F32
-        or x in bucket.wild
+        or x in bucket.nonfinite
         or max(reach, head) > lowest(length)
         or max(reach, after) > MAX_BLOCKS * block
     ):

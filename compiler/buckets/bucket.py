@@ -28,7 +28,7 @@ FAR = 1e30
 class Padded:
     value: Node
     zeros: frozenset[int] = frozenset()
-    """The axes whose padding is known to be 0. Elsewhere it holds anything finite, unless the tensor is wild."""
+    """The axes whose padding is known to be 0. Elsewhere it holds anything finite, unless it is in `nonfinite`."""
 
 
 def open_axes(node: Node) -> frozenset[int]:
@@ -65,7 +65,7 @@ class Bucket:
         self._convert = convert
         self.exact_forms: dict[Node, Node] = {}
         self.padded_forms: dict[Node, Padded] = {}
-        self.wild: set[Node] = set()
+        self.nonfinite: set[Node] = set()
         """Tensors that may hold an infinity or a NaN, which no product with a mask removes."""
         self.histories: dict[Node, tuple[Node, ...]] = {}
         """For an `lstm` over an open length: its output and its cell state after every step."""
@@ -151,7 +151,7 @@ class Bucket:
     def zeroed(self, x: Node, axes: Iterable[int]) -> Node:
         """`x` with 0 in the padding of `axes`. Later readers get this form too, and so may need no mask."""
         missing = sorted(open_axes(x).intersection(axes) - self.zeros(x))
-        if missing and (x.dtype != F32 or x in self.wild):
+        if missing and (x.dtype != F32 or x in self.nonfinite):
             self.padded_forms[x] = self._with_zeros(x)
         elif missing:
             value = self.padded(x)
@@ -168,7 +168,7 @@ class Bucket:
         axes = sorted(open_axes(x).intersection(axes))
         if not fill or not axes:
             return self.zeroed(x, axes)
-        if x.dtype != F32 or x in self.wild or not math.isfinite(fill):
+        if x.dtype != F32 or x in self.nonfinite or not math.isfinite(fill):
             pads = [(0, highest(dim) - dim) for dim in x.shape]
             value = make("pad", self.exact(x), pads=pads, value=fill)
             return self.label(value, f"{x.name}/padded_{fill:g}", x.source)

@@ -52,7 +52,7 @@ def _elementwise(bucket: Bucket, node: Node) -> Padded:
         for x, value in zip(node.inputs, operands, strict=True)
     ]
     zeros = {axis for axis in open_axes(node) if _gives_zero(node, [axis in axes for axes in zero_axes])}
-    return Padded(make(node.op, *operands, **node.attrs), frozenset(() if node in bucket.wild else zeros))
+    return Padded(make(node.op, *operands, **node.attrs), frozenset(() if node in bucket.nonfinite else zeros))
 
 
 def _gives_zero(node: Node, is_zero: list[bool]) -> bool:

@@ -13,7 +13,7 @@ from compiler.ir.types import F32
 
 def resize(bucket: Bucket, node: Node) -> Padded | None:
     (x,) = node.inputs
-    if node["mode"] == "linear" and (x.dtype != F32 or x in bucket.wild):
+    if node["mode"] == "linear" and (x.dtype != F32 or x in bucket.nonfinite):
         return None
     moving = [a for a in (2, 3) if x.shape[a] != node.shape[a] and not is_static((x.shape[a], node.shape[a]))]
     even = [axis for axis in moving if _scales_evenly(node, axis)]

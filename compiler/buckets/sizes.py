@@ -13,6 +13,7 @@ from compiler.ir.ops import dims, make, rebuild
 from compiler.ir.types import TensorType
 
 FEW_BUCKETS, MANY_BUCKETS = 4, 6
+"""Each adds code and compile time. With n of them, an input is padded by 1 / 2n of the range on average."""
 WIDE_RANGE = 4
 """From this ratio of the longest length to the shortest, a range gets MANY_BUCKETS."""
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from compiler.buckets import layout, pointwise, reading
+from compiler.buckets import layout, pointwise, reductions
 from compiler.buckets.bucket import Bucket, Padded, fitted_to
 from compiler.ir.dims import is_static
 from compiler.ir.graph import Graph, Node, post_order
 from compiler.ir.ops import OPS, rebuild
 
-RULES = pointwise.RULES | layout.RULES | reading.RULES
+RULES = pointwise.RULES | layout.RULES | reductions.RULES
 """A rule gives the padded result; or other open nodes that mean the same; or None, to run the true shape on the CPU."""
 
 
@@ -25,10 +25,10 @@ def with_static_body(graph: Graph) -> Graph:
 
 
 def _convert(bucket: Bucket, node: Node) -> None:
-    if _is_wild(bucket, node):
-        bucket.wild.add(node)
+    if _may_be_nonfinite(bucket, node):
+        bucket.nonfinite.add(node)
     is_open = not all(x.type.is_static for x in (node, *node.inputs)) or not is_static(tuple(node.attrs.values()))
-    result = RULES.get(node.op, reading.by_traits)(bucket, node) if is_open and node.type.size else None
+    result = RULES.get(node.op, reductions.by_traits)(bucket, node) if is_open and node.type.size else None
     if isinstance(result, Node):
         _adopt(bucket, node, result)
     elif result is None:
@@ -39,7 +39,7 @@ def _convert(bucket: Bucket, node: Node) -> None:
         bucket.padded_forms[node] = Padded(value, result.zeros)
 
 
-def _is_wild(bucket: Bucket, node: Node) -> bool:
+def _may_be_nonfinite(bucket: Bucket, node: Node) -> bool:
     """Infinities come from a model's own masks. A softmax is made to absorb them."""
     if node.dtype.kind != "f" or node.op == "softmax":
         return False
@@ -47,7 +47,8 @@ def _is_wild(bucket: Bucket, node: Node) -> bool:
         return True
     passes_constants = OPS[node.op].elementwise or OPS[node.op].moves or node.op == "gather"
     return any(
-        x in bucket.wild or (passes_constants and x.is_const and x.dtype.kind == "f" and not np.isfinite(x.array).all())
+        x in bucket.nonfinite
+        or (passes_constants and x.is_const and x.dtype.kind == "f" and not np.isfinite(x.array).all())
         for x in node.inputs
     )
 

@@ -17,7 +17,7 @@ import numpy as np
 from compiler.calibration.arrays import Cursor, StoredArray, check_numeric, read_header
 from compiler.calibration.files import File, Finder, blamed_on
 from compiler.calibration.fitting import convert, fit_shapes, pick_keys, raw_shape
-from compiler.calibration.survey import SURVEYED, survey
+from compiler.calibration.sanity_checks import SURVEYED, survey
 from compiler.errors import CompileError, quoted
 from compiler.ir.graph import Graph
 from compiler.options import CompileOptions

@@ -1,4 +1,8 @@
-"""Exact extraction, as a 0/1 program for HiGHS: one variable for each node."""
+"""Exact extraction, as a 0/1 program for HiGHS, after Tensat (Yang et al., 2021).
+
+Each node has a variable. A root needs one node, and a chosen node needs one in each class that it reads. Cycles are
+rare, so they are forbidden only as they appear: the program is solved again with that cycle cut.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +16,7 @@ from compiler.egraph.graph import EGraph, ENode
 MAX_BRANCHES = 200
 """Of one search. A count, where a time would make the result depend on the machine."""
 MAX_CYCLE_CUTS = 32
+"""Each costs a solve. After this many, the caller falls back to the greedy extractor."""
 
 
 @dataclass(frozen=True)

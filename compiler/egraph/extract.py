@@ -1,4 +1,8 @@
-"""Greedy extraction: the cheapest tree for every class, then local changes that lower the cost of the shared graph."""
+"""Greedy extraction: one form for each class, such that the whole graph is cheap.
+
+First each class gets its cheapest tree, in order of cost as in Dijkstra's algorithm. A tree pays for a shared operand
+once for each reader, which a graph does not. So local changes follow, each judged by the cost of the shared graph.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +21,7 @@ Work = Callable[[ENode], Iterable[Hashable]]
 """What a node computes that no other node of a graph may compute again."""
 
 MAX_SWEEPS = 4
+"""Of local changes over the whole graph. It keeps the time linear."""
 WIDE = 64
 """Local changes bring in no node of more operands: trying one for each of its neighbours would be quadratic."""
 PATIENCE = 4

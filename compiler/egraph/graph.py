@@ -1,4 +1,9 @@
-"""The e-graph: classes of equal terms, kept congruent by a deferred rebuild."""
+"""The e-graph: classes of equal terms, kept congruent by a deferred rebuild.
+
+A rewrite adds a form to a class and removes none, so the order of rewrites does not matter. If `a` and `b` become
+equal, so must `f(a)` and `f(b)`. Restoring that once for a whole round, in `rebuild`, is the idea of egg (Willsey et
+al., 2021), as is the analysis that keeps a fact for each class.
+"""
 
 from __future__ import annotations
 

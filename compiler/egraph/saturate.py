@@ -1,4 +1,8 @@
-"""Rewriting in rounds: match every rule, apply every match, rebuild."""
+"""Equality saturation (Tate et al., 2009): match every rule, apply every match, rebuild, until nothing is new.
+
+Matching is apart from applying, so no rule hides a match from another. A round looks only at nodes near the last one's
+changes, and a rule with too many matches sits out for a while, so that it cannot starve the rest.
+"""
 
 from __future__ import annotations
 

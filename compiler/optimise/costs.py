@@ -20,7 +20,9 @@ STEP = 4096
 HEAVY_STEP = 1 << 32
 """More than all that a fusion can save, so that computing a convolution twice never pays."""
 VIEW = 16
+"""Not free, so that of equal graphs the one with fewer views wins."""
 MACS_PER_BYTE = 64
+"""Only its order of magnitude matters: multiplying is far cheaper than moving."""
 PASSES = {
     "arrange": 2,
     "sub": 1.25,

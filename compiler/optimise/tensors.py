@@ -1,4 +1,8 @@
-"""A tensor graph on the e-graph: loading it, and running rules that are written in terms of Nodes."""
+"""A tensor graph on the e-graph: loading it, and running rules that are written in terms of Nodes.
+
+The engine knows only classes and e-nodes. So that a rule can use `make` as any other code does, each matched class is
+shown to it as a stand-in Node, which has a type and no operands. The Nodes that the rule returns are added back.
+"""
 
 from __future__ import annotations
 

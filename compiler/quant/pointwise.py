@@ -1,4 +1,9 @@
-"""The two kinds of function that the KPU applies to each value: a hinge for each channel, or one curve."""
+"""The two kinds of function that the KPU applies to each value as it leaves a layer, at no cost.
+
+A hinge is two lines that meet at a knee, then a clamp, with numbers of its own for each channel. A batch norm, ReLU6
+and PReLU are all hinges, and a hinge followed by a scale or a clamp is one still. A curve is any smooth function, such
+as a sigmoid, which a table of 16 segments follows for all channels alike.
+"""
 
 from __future__ import annotations
 

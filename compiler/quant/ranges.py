@@ -1,4 +1,10 @@
-"""From what calibration saw to the range that each tensor gets."""
+"""From what calibration saw to the range that each tensor gets.
+
+A wide range wastes steps, and a narrow one clips. By default each channel gets its own, which equalises them as in
+Nagel et al. (2019). But a few samples understate a channel's peak. So leave-one-out cross-validation decides how far
+to widen: the range without each sample is tried on that sample, and the least rounding plus clipping wins. The other
+methods give one range for a tensor, from a histogram; `Kld` is TensorRT's entropy calibration (Migacz, 2017).
+"""
 
 from __future__ import annotations
 
@@ -15,8 +21,10 @@ from compiler.quant.scheme import Scheme, TensorRange
 from compiler.quant.statistics import Observed, Sample, kpu_values
 
 BINS, LEVELS = 2048, 256
+"""Of a histogram, as in the vendor's calibration; and of an 8-bit tensor."""
 PERCENTILE = 99.99
 FOCUS_CHANNELS = 48
+"""A table's focus is stored in the scheme, so it is kept to three channels for each segment."""
 NARROWEST = 1e-3
 """No channel's range is less than this share of its tensor's."""
 PULLS, MARGINS = (0, 0.12, 0.25, 0.45, 0.7, 1), (1, 1.12, 1.3, 1.6, 2.2, 3)

@@ -1,4 +1,8 @@
-"""Runs the calibration samples, one at a time, and keeps statistics rather than tensors."""
+"""Runs the calibration samples, one at a time, and keeps statistics rather than tensors.
+
+For each channel there are its extremes and moments, from which `ranges.py` chooses. For each convolution there is the
+covariance of the patches that its weights multiply, by which `weights.py` rounds. Memory does not grow with the set.
+"""
 
 from __future__ import annotations
 
@@ -24,9 +28,11 @@ Sample = Sequence[np.ndarray]
 BLOCK_COLUMNS = 192
 """Weights compensate each other's rounding within blocks of about this many."""
 PATCHES_PER_SAMPLE, MAX_PATCHES = 384, 8192
+"""Twice the width of a block, so that even one sample gives a covariance of full rank; and enough to settle it."""
 MOMENT_PIXELS = 512
 """Of each channel of a sample, about this many values go into its mean and variance."""
 KEPT_SAMPLES = 32
+"""For cross-validation, whose time and memory grow with it."""
 
 
 @dataclass

@@ -1,4 +1,10 @@
-"""Rounding a layer's weights, each output channel on a grid of its own."""
+"""Rounds a layer's weights, each output channel on a grid of its own.
+
+Rounding each to the nearest step is not best, because inputs are correlated. If two inputs are always equal and the
+first weight was rounded up by 0.3, the second should be lowered by 0.3 before it is rounded. `compensate` does that
+with the inputs' covariance: it is GPTQ (Frantar et al., 2022), in blocks. The bias then takes up the mean error, which
+is the bias correction of Nagel et al. (2019).
+"""
 
 from __future__ import annotations
 
@@ -16,6 +22,7 @@ ACCUMULATOR_LIMIT = 2.0**31
 DAMPING = 0.3
 """How far the measured covariance is drawn to its diagonal when there are as many patches as columns."""
 SWEEP = 16
+"""Columns between two matrix products. It changes the speed alone."""
 
 
 class Rounded(NamedTuple):

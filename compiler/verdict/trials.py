@@ -18,6 +18,7 @@ from compiler.quant.statistics import resized, variant_for
 FLOAT_SAMPLES = 4
 """Float code is right to rounding or plainly wrong, so a few samples tell."""
 TOUCHY_SAMPLES = 7
+"""With one that is held back, all of the eight samples that people commonly give."""
 
 
 @dataclass(frozen=True)

@@ -45,8 +45,25 @@ class _Builder:
         deep = self.op("Add", half, self.silu_conv(self.silu_conv(half, outputs // 2), outputs // 2))
         return self.silu_conv(self.joined(self.silu_conv(x, outputs // 2, 1), half, deep), outputs, 1)
 
-    def model(self, size: int | str, y: str) -> bytes:
-        x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, 3, size, size])
+    def depthwise(self, x: str, kernel: int, stride: int) -> str:
+        weights = self.rng.standard_normal((self.channels[x], 1, kernel, kernel), np.float32) * np.float32(1.5 / kernel)
+        geometry = {"pads": [kernel // 2] * 4, "strides": [stride] * 2, "group": self.channels[x]}
+        return self.op("Conv", x, self.constant(weights), **geometry)
+
+    def dense(self, x: str, outputs: int) -> str:
+        weights = self.rng.standard_normal((self.channels[x], outputs), np.float32) / np.float32(
+            self.channels[x] ** 0.5
+        )
+        return self.op("MatMul", x, self.constant(weights), channels=outputs)
+
+    def norm(self, x: str) -> str:
+        return self.op("LayerNormalization", x, self.constant(np.ones(self.channels[x], np.float32)))
+
+    def model(self, size: int | str | list[int], y: str) -> bytes:
+        """`size` is an image's side, or a whole shape."""
+        x = helper.make_tensor_value_info(
+            "x", TensorProto.FLOAT, size if isinstance(size, list) else [1, 3, size, size]
+        )
         result = helper.make_tensor_value_info(y, TensorProto.FLOAT, None)
         graph = helper.make_graph(self.nodes, "network", [x], [result], self.constants)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
@@ -74,6 +91,35 @@ def detector(size: int = 320) -> bytes:
     heads = (b.conv(b.silu_conv(b.silu_conv(level, 80), 80), 84, 1) for level in pyramid)
     rows = b.constant([1, 84, -1])
     return b.model(size, b.op("Concat", *(b.op("Reshape", head, rows) for head in heads), axis=2))
+
+
+def mobile(size: int = 96) -> bytes:
+    """Inverted residual blocks, with 3x3 and 5x5 depthwise layers."""
+    b = _Builder()
+    x = b.op("Relu", b.conv("x", 16, stride=2))
+    for width, kernel, stride in (24, 3, 2), (24, 3, 1), (40, 5, 2), (40, 5, 1), (80, 3, 2):
+        wide = b.op("Relu", b.conv(x, 4 * b.channels[x], 1))
+        y = b.conv(b.op("Relu", b.depthwise(wide, kernel, stride)), width, 1, gain=1)
+        x = b.op("Add", x, y) if stride == 1 else y
+    return b.model(size, b.op("Flatten", b.conv(b.op("GlobalAveragePool", x), 100, 1)))
+
+
+def encoder(tokens: int = 48, width: int = 96, blocks: int = 2) -> bytes:
+    """A transformer with heads of 32 features."""
+    b = _Builder()
+    x, b.channels["x"] = "x", width
+    split, joined = b.constant([1, tokens, -1, 32]), b.constant([1, tokens, width])
+    for _ in range(blocks):
+        normal = b.norm(x)
+        q, k, v = (
+            b.op("Transpose", b.op("Reshape", b.dense(normal, width), split), perm=order)
+            for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+        )
+        shares = b.op("Softmax", b.op("Mul", b.op("MatMul", q, k), b.constant(np.float32(32**-0.5))))
+        mixed = b.op("Reshape", b.op("Transpose", b.op("MatMul", shares, v), perm=[0, 2, 1, 3]), joined)
+        x = b.op("Add", x, b.dense(mixed, width))
+        x = b.op("Add", x, b.dense(b.op("Relu", b.dense(b.norm(x), 4 * width)), width))
+    return b.model([1, tokens, width], x)
 
 
 def images(count: int, size: int) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""Lowered nodes to bytecode: locals and their lifetimes, branches, and the pool of constants."""
+"""Lowered nodes to bytecode: locals and their lifetimes, branches, and the pool of constants.
+
+StackVM is a stack machine whose values are whole tensors. A kernel's call pushes its operands, and its result is kept
+in a local. The runtime counts references, so a local is overwritten after its last use, which frees the memory.
+"""
 
 from __future__ import annotations
 

@@ -18,8 +18,11 @@ import numpy as np
 from compiler.targets.k230 import hardware as hw
 
 CLOCK_HZ = 800e6
+"""As in the SDK's examples."""
 DDR_BYTES_PER_CYCLE = 4
+"""A setting of the firmware. Loads, stores and instructions share it."""
 DDR_LATENCY_CYCLES = 100
+"""A guess, like the rates of the units below."""
 STEP_CYCLES = 8
 """To start any step."""
 MFU_ELEMENTS_PER_CYCLE = 16

@@ -19,7 +19,7 @@ def test_a_wide_convolution_takes_about_as_long_as_its_multiplies():
 @pytest.mark.parametrize("kind", LAYERS)
 def test_machine_code_gives_about_the_time_that_the_scheduler_expected(kind):
     (compiled,) = build(random_case(kind, 0, 6000)).functions
-    assert 0.5 < function_cycles(compiled.function.text) / compiled.cycles < 2
+    assert function_cycles(compiled.function.text) == pytest.approx(compiled.cycles, rel=0.15)
 
 
 @pytest.mark.parametrize(

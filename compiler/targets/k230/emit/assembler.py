@@ -1,4 +1,8 @@
-"""From instructions that carry values to machine code that holds those values in registers."""
+"""From instructions that carry values to machine code that holds those values in registers.
+
+The layers write `("l2_load", target, source, shape)`, but the chip reads each operand from a register. The code is one
+straight line, so the registers serve as a cache: a value is loaded if it is not there, over the one used longest ago.
+"""
 
 from __future__ import annotations
 

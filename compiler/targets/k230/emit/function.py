@@ -1,4 +1,8 @@
-"""One region, from its nodes to checked machine code."""
+"""One region, from its nodes to checked machine code.
+
+The steps are: plan the works; decide which tensors stay in the GLB; merge layers around those that do not; have each
+layer emit its tasks; give the buffers addresses; order the tasks; add their waits; and check the result.
+"""
 
 from __future__ import annotations
 

@@ -38,6 +38,7 @@ STORAGE_TYPES = {"uint8": "i8", "int8": "i8", "int16": "i16", "float16": "fp16"}
 WEIGHT_ALIGNMENT = 96
 """Weights start at a multiple of 24 bytes, and their zero points at a multiple of 32."""
 TRANSFER_BYTES = 48 << 10
+"""Of one load or store: long enough that DDR's latency is under 1%, and short enough for the next layer to start."""
 CONSTANT_TASKS = 4000
 """A constant that has lain unused for this many tasks is loaded again rather than kept."""
 EVERYTHING: Extent = (0, 1 << 62, 0, 1 << 62)

@@ -1,4 +1,8 @@
-"""A convolution with a second stage that reads its tiles straight from PSUM: a table on ACT1, or PDP0."""
+"""A convolution with a second stage that reads its tiles straight from PSUM, so that they are never stored.
+
+The second stage is a curve on ACT1, as in conv then SiLU, or a 3x3 depthwise convolution on PDP0, as in MobileNet. It
+works on one half of PSUM while the PU fills the other, so a tile has at most 512 pixels.
+"""
 
 from __future__ import annotations
 

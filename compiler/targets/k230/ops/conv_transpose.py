@@ -1,4 +1,8 @@
-"""Transposed convolution: the PU scatters one tap at a time into the PSUM buffer."""
+"""Transposed convolution: the PU scatters one tap at a time into the PSUM buffer.
+
+Each input pixel adds to results a stride apart, so no zeros are multiplied. A tile's rim lacks the taps of its
+neighbours, so it is computed on a larger canvas, and the middle is kept.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Pooling on PDP1."""
+"""Pooling on PDP1, the unit that slides a window over each channel and takes its max, min or sum.
+
+A window that is too large for it is taken in steps, and one over the whole image becomes a reduction.
+"""
 
 from __future__ import annotations
 

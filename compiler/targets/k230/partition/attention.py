@@ -11,6 +11,7 @@ from compiler.ir.dims import highest
 from compiler.ir.graph import Graph, Node
 
 MAX_KEYS_IN_8_BITS = 128
+"""With more, an even share is under two steps of 1 / 255."""
 
 
 def long_probabilities(graph: Graph) -> set[str]:

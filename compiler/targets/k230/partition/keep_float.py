@@ -14,6 +14,7 @@ from compiler.ir.ops.elementwise import SINGULAR
 EPSILON = 1e-3
 """A smaller constant is a guard against 0."""
 MAX_STEPS = 6
+"""From a reader back to its guard: a root, a scale and a bucket's masks."""
 _BETWEEN = ("sqrt", "add", "mul", "max")
 """What may lie between a guard and its reader, a bucket's masks among them."""
 _NEVER_NEGATIVE = ("abs", "exp", "sigmoid", "softmax", "softplus", "sqrt")

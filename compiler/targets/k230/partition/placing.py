@@ -1,4 +1,9 @@
-"""Decides what goes to the KPU, and makes each bucket's fake-quant graph."""
+"""Decides what goes to the KPU, and makes each bucket's fake-quant graph.
+
+That graph has the KPU's layers but is still in float, so calibration sees exactly the tensors that will be stored. The
+steps are: find what must stay on the CPU, and why; price the rest (`pricing.py`); choose a side for each (`sides.py`);
+give the KPU's nodes their layouts (`layout/`); and fold pointwise ops into the layers before them (`fuse.py`).
+"""
 
 from __future__ import annotations
 

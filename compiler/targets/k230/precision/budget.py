@@ -22,7 +22,7 @@ from compiler.targets.k230.precision.formats import range_of
 MAX_ELEMENTS = 512 << 10
 """In 16 bits this is a quarter of the GLB. A larger tensor might no longer fit beside its neighbours."""
 AVERAGING = 0.25
-"""Noise on n pixels counts n to this power less. 0 suits a mask, where each pixel stands alone; 0.5 a global mean."""
+"""Noise on n pixels counts n to this power less. It is midway between a mask (0) and a global mean (0.5)."""
 UNHIDDEN = 0.5
 """The MFU works beside the PU, so about this share of its time adds to the latency."""
 

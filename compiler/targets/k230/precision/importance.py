@@ -19,6 +19,7 @@ from compiler.quant.statistics import Observed
 EVEN_SHARE = 0.05
 """Of a result's importance, spread over all its channels alike: one that calibration left idle may yet matter."""
 LEAST_ACTIVITY = 0.02
+"""A channel that a ReLU always shut off in calibration still counts as open this often."""
 NORMAL_OCTILES = np.array([-2.5, -1.15, -0.67, -0.32, 0, 0.32, 0.67, 1.15, 2.5])
 
 

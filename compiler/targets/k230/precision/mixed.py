@@ -1,4 +1,9 @@
-"""Mixed precision: raises to int16 what gains most for its cycles, until every output is close enough to float."""
+"""Mixed precision: raises tensors and weights to int16 until every output is close enough to float.
+
+They are ranked once, by the error that each layer adds on exact inputs for the cycles that raising it costs. Bisection
+then finds how many of the first are enough, running the integer model for each try. `budget.py` raises some before
+this, by estimate alone.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The float16 tables of ACT0 and ACT1."""
+"""The float16 tables of ACT0 and ACT1.
+
+A hinge's table is exact: it is only restated in stored units. A curve must make do with 16 straight segments. These
+are fitted by segmented least squares (Bellman, 1961), with the points weighted by where the input was seen to lie.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +20,11 @@ SLOPES = slice(1, 3)
 TRUNCATION_LOSS = 2.0**-11 * math.log(2)
 """ACT0 cuts its input to float16 towards zero, which loses this share on average."""
 MAX_EXACT_SHIFT = 24
+"""Shifted further, a sum of 1 would fall below the least float16."""
 POSITIVE_CURVES = ("sqrt", "rsqrt", "div")
 """These are steep near 0, and need the same relative precision throughout."""
 POINTS, KNOTS_TRIED = 1024, 72
+"""The fit is quadratic in the knots. With over four to choose from for each segment, more gain little."""
 BACKGROUND = 0.003
 """The weight of a table's whole range, beside that of the places where its input was seen to lie."""
 

@@ -1,4 +1,9 @@
-"""Layers that run together, band by band, so that the tensors between them never exist whole."""
+"""Layers that run together, band by band, so that the tensors between them never exist whole.
+
+This is known as cascading, or fused layers (Alwani et al., 2016). For ten rows of the second of two 3x3 convolutions,
+the first makes twelve from fourteen. The rows where bands overlap, the halo, are computed twice; in return the tensor
+in the middle never goes to DDR. A lone layer that is too large for the GLB is a group of one, and is cut the same way.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +32,8 @@ from compiler.targets.k230.units.act1 import copy
 
 MAX_SIDE = 60_000
 """Of what a band reads or writes, so that a stride register can describe it, aligned or not."""
+ROW_CUT, COLUMN_CUT = 0.85, 1.1
+"""Tie-breakers on a cut's traffic. Rows suit the convolutions around it; a cut across columns shortens every run."""
 
 
 class DoesNotFit(Exception):
@@ -133,8 +140,8 @@ class Group:
             for axis in 0, 2, 1, 3:
                 smaller = _with_side(size, axis, round_up(-(-size[axis] // 2), granule[axis]))
                 if smaller[axis] < size[axis] and (new := self._load(smaller)) < load:
-                    # A cut across rows suits the convolutions around it; one across columns shortens every run.
-                    favour = 0.85 if axis == 2 and size[2] * size[3] > hw.PSUM_PIXELS else 1.1 if axis == 3 else 1
+                    many_tiles = size[2] * size[3] > hw.PSUM_PIXELS
+                    favour = ROW_CUT if axis == 2 and many_tiles else COLUMN_CUT if axis == 3 else 1
                     traffic = (new.touched + reloaded) * size[axis] / smaller[axis] * favour
                     options.append((new.overlong, traffic, len(options), axis, smaller, new))
             if not options:

@@ -1,4 +1,9 @@
-"""Addresses for buffers, by liveness, and the waits that reusing an address brings."""
+"""Addresses for buffers, by liveness, and the waits that reusing an address brings.
+
+Tensors that stay in the GLB are packed first, largest first, each at the lowest place that is free for all its life:
+"greedy by size" (Pisarchyk and Lee, 2020). Weights and bands then go wherever memory has been free for longest. A load
+waits only for its place's last reader, so that choice alone makes it a prefetch.
+"""
 
 from __future__ import annotations
 

@@ -20,6 +20,7 @@ from compiler.targets.k230.schedule.residency import resident_bytes
 MAX_WORKS = 7
 """In one group. It is what makes saturation end."""
 NODES_PER_WORK = 12
+"""A chain needs MAX_WORKS e-nodes for each work. The rest is for diamonds."""
 CHAIN, DIAMOND = "merge_chain", "merge_diamond"
 
 

@@ -1,4 +1,9 @@
-"""From a region's nodes to work on views. Concat, slice and reshape cost nothing wherever strides can express them."""
+"""From a region's nodes to works: a layer, with the views that it reads and the view that it writes.
+
+Concat, slice and reshape cost nothing wherever strides can express them. For `concat(a, b)`, the makers of `a` and `b`
+are given views of the whole to write into, so views are handed out backwards from the outputs. A copy is made only
+where a tensor is wanted in two places.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""From tasks that wait for each other to instructions with CCR prefixes, or with fences."""
+"""From tasks that wait for each other to instructions with CCR prefixes, or with fences.
+
+The units run side by side. A step sets a counter (CCR) when it ends, and a step that needs its result clears that
+counter before it starts. There are only 32, so waits that others imply are dropped first: each event carries a vector
+clock of all that is known to be done by then. Those that remain get counters much as values get registers.
+"""
 
 from __future__ import annotations
 

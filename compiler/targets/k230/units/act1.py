@@ -1,4 +1,8 @@
-"""ACT1: the sum or product of two tensors, or one tensor alone, through a piecewise-linear table."""
+"""ACT1, the elementwise unit: the sum or product of two tensors, or one alone, through a piecewise-linear table.
+
+It computes in float16, whatever it reads and writes, and can repeat an operand along any axis. So it also serves for
+changes of format, copies, broadcasts and upsampling.
+"""
 
 from __future__ import annotations
 
@@ -31,6 +35,7 @@ from compiler.targets.k230.emit.views import (
 from compiler.targets.k230.units.layer import QUANT_TYPES, Layer
 
 STEP_ELEMENTS = 1 << 14
+"""About a thousand cycles: its start is then under 1%, and its reader need not wait for the whole tensor."""
 IDENTITY = np.array([[0, 1, 1, 0, 0, -hw.FP16_MAX, hw.FP16_MAX]], F16)
 
 

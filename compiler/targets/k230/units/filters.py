@@ -1,4 +1,9 @@
-"""A convolution's integer weights and ACT0 table, and how they are packed for the PU."""
+"""A convolution's integer weights and ACT0 table, and how they are packed for the PU.
+
+The PU has 24 lanes, one for each input channel of a pass, and makes 32 output channels. So the inputs are cut into runs
+of 24, the outputs into blocks of 32, and the kernel into pieces of at most 31x4. A pass is one run, block and piece.
+Blocks are loaded from DDR in chunks, each with its zero points and table rows.
+"""
 
 from __future__ import annotations
 

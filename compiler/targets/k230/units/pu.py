@@ -17,6 +17,7 @@ ACT0_TYPES = {"uint8": "u8", "int8": "i8", "int16": "i16", "float16": "fp16"}
 WIDE_SHIFT = 4
 """With 16 bits on one side, the accumulators hold the true sum divided by 2 to this power."""
 ALL_LANES = 31
+"""The lane number that sets a zero point for every lane."""
 
 
 class Weights(NamedTuple):

@@ -1,4 +1,10 @@
-"""The search for a convolution's tile shape, by the timing model's cost. Equal layers are searched once."""
+"""Chooses the shape of a convolution's tiles. Equal layers are searched once.
+
+A tile is a rectangle of result pixels. Its sums must fit PSUM, and the input patch behind it must fit L1, which holds
+1,024 bytes of each channel. Larger tiles reload less halo, and whole rows move fastest. So the widest few widths are
+tried, each with the tallest height that fits, evened out, and the timing model picks one. A 3x3 layer on 40x40 pixels
+gets two tiles of 20x40: the patch behind 40x40 would need 1,600 bytes.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +21,7 @@ Pair = tuple[int, int]
 TILE_CYCLES = 24
 """What issuing a tile's extra instructions is reckoned to cost."""
 WIDTHS_TRIED = 10
+"""Each is a fifth narrower than the last, so these span a factor of seven."""
 
 
 class Problem(NamedTuple):

@@ -63,7 +63,7 @@ def _pool(bucket: Bucket, node: Node) -> Padded | None:
         return None
     axes, pads = _windows(node, node["window"])
     attrs = {**node.attrs, "pads": pads}
-    if axes and (x.dtype != F32 or x in bucket.wild):
+    if axes and (x.dtype != F32 or x in bucket.nonfinite):
         return None
     if axes and kind != "mean":
         value, far = bucket.for_extreme(x, axes, kind)
@@ -85,7 +85,7 @@ def _matmul(bucket: Bucket, node: Node) -> Padded:
     a, b = node.inputs
     sides = [(a, a.rank - 1), (b, b.rank - 2)]
     if not is_static(a.shape[-1]):
-        unclean = [(x, axis) for x, axis in sides if x in bucket.wild]
+        unclean = [(x, axis) for x, axis in sides if x in bucket.nonfinite]
         if not any(axis in bucket.zeros(x) for x, axis in sides):
             unclean.append(sides[1])  # the same side in every bucket, so that names agree
         for x, axis in unclean:
@@ -96,7 +96,7 @@ def _matmul(bucket: Bucket, node: Node) -> Padded:
 def _reduce(bucket: Bucket, node: Node) -> Padded | None:
     (x,), kind = node.inputs, node["kind"]
     axes = sorted(open_axes(x).intersection(node["axes"]))
-    if axes and (x.dtype != F32 or x in bucket.wild or any(lowest(x.shape[axis]) == 0 for axis in axes)):
+    if axes and (x.dtype != F32 or x in bucket.nonfinite or any(lowest(x.shape[axis]) == 0 for axis in axes)):
         return None
     if axes and kind in ("max", "min"):
         return Padded(make("reduce", bucket.for_extreme(x, axes, kind)[0], **node.attrs))
@@ -114,10 +114,10 @@ def _reduce(bucket: Bucket, node: Node) -> Padded | None:
 def _softmax(bucket: Bucket, node: Node) -> Padded | None:
     (x,), axis = node.inputs, node["axis"]
     is_open = axis in open_axes(x)
-    if x.dtype != F32 or (x in bucket.wild and node.op == "log_softmax"):
+    if x.dtype != F32 or (x in bucket.nonfinite and node.op == "log_softmax"):
         return None
     value = bucket.padded(x)
-    if x in bucket.wild:  # a row of padding may be minus infinity throughout, which would give NaN
+    if x in bucket.nonfinite:  # a row of padding may be minus infinity throughout, which would give NaN
         value = make("max", value, -FAR / 1e10)
     if is_open:
         value = make("add", value, bucket.mask(x, axis, 0.0, -FAR))
