@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from compiler.ir.dims import Expr, lowest, symbol
+from compiler.ir.dims import Expr, symbol
 from compiler.ir.graph import Graph, Node, Variant
 from compiler.ir.types import TensorType
 from compiler.kmodel import Function, Module, Tensor
@@ -13,8 +13,7 @@ from compiler.stackvm.assembler import Assembler, skip_unless
 from compiler.stackvm.dimensions import Dimensions, measure
 from compiler.stackvm.isa import encode
 from compiler.stackvm.lowering import Lowering
-from compiler.stackvm.nodes import INDEX, argument, compare, deferred, kernel, pack
-from compiler.stackvm.ports import ONE_VALUE, may_be_one_value
+from compiler.stackvm.nodes import INDEX, argument, compare, kernel, pack
 
 
 def generate(variants: Sequence[Variant]) -> Module:
@@ -30,10 +29,7 @@ def generate(variants: Sequence[Variant]) -> Module:
         limits = [(v, variant.sizes.get(v.name, v.high)) for v in widest.variables if variant is not variants[-1]]
         fits = [lower(compare("lower_or_equal", dimensions.value(symbol(v)), n)) for v, n in limits if n < v.high]
         conditions = [assembler.compute(condition) for condition in fits]
-        outputs = [
-            lower(_refreshable(_own_memory(y, lower(y)), declared))
-            for y, declared in zip(variant.graph.outputs, widest.outputs, strict=True)
-        ]
+        outputs = [lower(_own_memory(y, lower(y))) for y in variant.graph.outputs]
         body = assembler.compute(outputs[0] if len(outputs) == 1 else pack(outputs)) + encode("ret")
         for condition in conditions:
             body = skip_unless(condition, body)
@@ -79,14 +75,6 @@ def _own_memory(output: Node, lowered: Node) -> Node:
     shape = output.shape or (1,)
     source = kernel("reshape", TensorType(output.dtype, shape), output, dims(shape))
     return make("reshape", kernel("concat", source.type, pack([source]), immediates=(0,)), shape=output.shape)
-
-
-def _refreshable(output: Node, declared: Node) -> Node:
-    """An output of open length is given as [1, 1] when that length is 1, for the reason that `ports` explains."""
-    if not may_be_one_value(declared) or lowest(output.shape[0]) > 1:
-        return output
-    boxed = deferred(kernel("reshape", TensorType(output.dtype, ONE_VALUE), output, ONE_VALUE))
-    return Node("if", (compare("equal", dims(output.shape), 1), boxed, output), {}, output.type)
 
 
 def _may_be_view(node: Node) -> bool:

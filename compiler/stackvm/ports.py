@@ -29,14 +29,17 @@ def fit_ports(graph: Graph) -> tuple[Graph, list[str]]:
             fault = _STALE if y.shape else "the board's runtime would crash on the second frame"
             warnings.append(f'Output "{name}" has the shape {_text(shape)} instead of {_text(y.shape)}, or {fault}.')
             y = make("reshape", y, shape=shape)
-        elif may_be_one_value(y):
-            warnings.append(f'Output "{name}" has the shape [1, 1] whenever its length is 1, or {_STALE}.')
+        elif _may_be_one_value(y):
+            warnings.append(
+                f'Output "{name}" can have the shape [1], and then {_STALE}. At that length, load the kmodel anew '
+                "for each frame. Or compile with the length fixed at 1 (shape_bucket_fix_var_map), which is safe."
+            )
         outputs.append(y)
     return Graph(graph.inputs, tuple(outputs), graph.output_names), warnings
 
 
-def may_be_one_value(y: Node) -> bool:
-    """Whether an open shape can become [1]. The entry function reshapes such an output at that length alone."""
+def _may_be_one_value(y: Node) -> bool:
+    """Whether an open shape can become [1]. It is kept: callers could not rely on a rank that varies with length."""
     return y.rank == 1 and isinstance(y.shape[0], Expr) and lowest(y.shape[0]) <= 1
 
 

@@ -10,7 +10,6 @@ from compiler.ops import OPS, make
 from compiler.ops.elementwise import UNARY
 from compiler.passes.selection import window
 from compiler.stackvm.isa import decode
-from compiler.stackvm.ports import may_be_one_value
 from tests.oracle import assert_match_evaluator, cpu_kmodel, graph_of, placeholder
 from tests.random_graphs import DRAWN_OPS, single_op
 
@@ -51,18 +50,12 @@ def op_case(op, *arrays, **attributes):
     return case(lambda *inputs: make(op, *inputs, **attributes), *arrays)
 
 
-def as_rows(graph):
-    """So that no output changes its rank at length 1."""
-    outputs = [make("reshape", y, shape=(1, *y.shape)) if may_be_one_value(y) else y for y in graph.outputs]
-    return graph_of(graph.inputs, outputs)
-
-
 @pytest.mark.parametrize("is_open", [False, True])
 @pytest.mark.parametrize("elementwise", [False, True])
 def test_every_op_matches_the_evaluator(elementwise, is_open):
     ops = [op for op in DRAWN_OPS if OPS[op].elementwise == elementwise]
     cases = [single_op(op, seed, is_open) for op in ops for seed in range(4 if elementwise else 20)]
-    assert_match_evaluator([(as_rows(graph), samples[:: max(1, len(samples) // 3)]) for graph, samples in cases])
+    assert_match_evaluator([(graph, samples[:: max(1, len(samples) // 3)]) for graph, samples in cases])
 
 
 def test_unary_functions_at_their_edges_in_both_the_vector_loop_and_its_tail():

@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 
 from compiler.ir.dims import Variable, resolve, symbol
-from compiler.ir.graph import Variant
 from compiler.ir.types import F16, F32
-from compiler.kmodel import write_kmodel
 from compiler.ops import const, make
-from compiler.stackvm import fit_ports, generate
+from compiler.stackvm import fit_ports
 from tests.oracle import cpu_kmodel, graph_of, placeholder
 from tests.stackvm.board import last_frames
 
@@ -53,13 +51,11 @@ def test_one_value_that_is_an_input_a_constant_or_given_twice():
     assert len(warnings) == 4
 
 
-def test_an_open_length_changes_shape_only_when_it_is_1():
+def test_an_open_length_keeps_its_shape_and_the_warning_gives_the_cure_for_length_1():
     graph, (warning,) = fit_ports(doubled((COUNT,)))
-    narrow = doubled((symbol(Variable("count", 1, 2)),))
-    kmodel = write_kmodel([generate([Variant({"count": 2}, narrow), Variant({"count": 4}, graph)])])
-    got = last_frames([(kmodel, frames((length,))) for length in (1, 2, 3)])
-    assert [y.tolist() for (y,) in got] == [[[10]], [10, 12], [10, 12, 14]]
-    assert "whenever its length is 1" in warning
+    got = last_frames([(cpu_kmodel(graph), frames((length,))) for length in (2, 3)])
+    assert [y.tolist() for (y,) in got] == [[10, 12], [10, 12, 14]]
+    assert '"y0" can have the shape [1]' in warning and "shape_bucket_fix_var_map" in warning
 
 
 def test_a_float16_output_becomes_float32_with_the_same_values():
