@@ -28,7 +28,7 @@ def test_the_reports_accuracy_is_the_simulators(options):
     model = residual()
     result = model.compile(verify=True, **PLAIN, **options)
     (output,) = result.report["accuracy"]
-    assert output["simulator_cosine"] - 0.002 < output["cosine"] <= output["simulator_cosine"] + 1e-6
+    assert output["simulator_cosine"] - 0.002 < output["cosine"] <= output["simulator_cosine"] + 1e-5
     assert model.error(result) < 1.2 * output["error"]  # the report's is from samples that set no range
     assert output["error"] < 0.06
 

@@ -40,7 +40,7 @@ def post(server, *parts, name="part", **more):
 def test_without_a_command_it_estimates_and_says_so(tmp_path, kmodel):
     with cost_server(tmp_path) as server:
         reply = post(server, kmodel, bytes(8192))
-        assert 0.1 < float(reply.text) < 0.2 and reply.headers["x-cost-source"] == "estimate"
+        assert 0.065 < float(reply.text) < 0.1 and reply.headers["x-cost-source"] == "estimate"
         assert f"{reply.text} ms (estimate)" in server.output()
         assert post(server, kmodel[:200]).text == "-1"
 

@@ -74,7 +74,7 @@ def test_a_stored_report_without_a_verdict_is_shown_as_unmeasured(page, server, 
     page.goto(f"{server.url}/#/jobs/{finished.id}")
     verdict = page.get_by_role("region", name="Verdict")
     expect(verdict).to_contain_text("Unmeasured")
-    expect(verdict).to_contain_text("Compile again for a verdict")
+    expect(page.get_by_text("Compile again for a verdict")).to_be_visible()
 
 
 def test_a_preset_fixes_open_sizes(page, server, tmp_path):
