@@ -9,15 +9,20 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from compiler import buckets, kmodel, stackvm
+from compiler import buckets, kmodel
 from compiler.calibration import detection_warnings, open_samples, scaling_warnings, state_pairs
 from compiler.calibration.holdout import hold_back
 from compiler.importers import import_model
+from compiler.optimise import optimise
 from compiler.options import CompileOptions, parse_options
-from compiler.passes.preprocess import preprocess
-from compiler.reporting import Outcome, make_report
+from compiler.preprocess.steps import preprocess
+from compiler.quant.markers import known_ranges, with_carried
+from compiler.quant.scheme import Scheme
+from compiler.quant.scheme_file import SchemeFile
+from compiler.report.outcome import Outcome, make_report
 from compiler.result import CompileResult
-from compiler.rules import optimise
+from compiler.targets import cpu
+from compiler.targets.job import Job
 from compiler.trace import Trace
 from compiler.verdict import Original, Subject, choose_trials, measure, verify, with_feedback
 
@@ -67,12 +72,13 @@ def _compile(
         source, warnings = preprocess(imported.graph, options, imported.layout)
         state = state_pairs(source, options)
         samples = open_samples(() if calibration is None else calibration, source, options, imported.layout, state)
-        fitted, changed_ports = stackvm.fit_ports(source)
+        fitted, changed_ports = cpu.fit_ports(source)
         trace.warnings += [*imported.warnings, *warnings, *changed_ports, *samples.warnings]
         trace.warnings += scaling_warnings(imported.graph, options, imported.layout, samples)
         trace.graph(fitted)
     with trace.stage("optimise") as stage:
-        optimised = optimise(fitted, trace.details)
+        file = SchemeFile(quant_scheme) if quant_scheme is not None and options.target != "cpu" else None
+        optimised = optimise(fitted, trace.details, ranges=(known := known_ranges(fitted, file)))
         graph, stage.stop_reason, trace.rules = optimised.graph, optimised.stop_reason, dict(optimised.fired)
         trace.graph(graph)
 
@@ -88,20 +94,24 @@ def _compile(
     split = hold_back(samples)
     trials = choose_trials(variants, split, samples.is_noise, for_kpu)
     if for_kpu:
-        from compiler.kpu_stages import compile_for_kpu  # a compile for the CPU need not load the back end
+        from compiler.targets.k230.stages import compile_for_kpu  # a compile for the CPU need not load the back end
 
         trace.warnings += [] if samples.is_noise else detection_warnings(source, samples)
-        outcome = compile_for_kpu(
-            variants, fitted, split, trials.description, quant_scheme, options, cost_server, trace
+        scheme, warnings = (
+            file.matched([fitted, variants[-1].graph], options.quant_scheme_strict_mode) if file else (Scheme(), [])
         )
+        trace.warnings += warnings
+        scheme = with_carried(scheme, known, optimised.ranges)
+        job = Job(variants, fitted, split, trials.description, scheme, file is not None, cost_server)
+        outcome = compile_for_kpu(job, options, trace)
     else:
         outcome = Outcome.on_cpu(variants, options)
 
     with trace.stage("stackvm"):
-        module = stackvm.generate(outcome.variants)
+        module = cpu.generate(outcome.variants)
         data = kmodel.write_kmodel([module, *outcome.modules])
         if options.dump_asm:
-            trace.dump("asm", stackvm.listing(module))
+            trace.dump("asm", cpu.listing(module))
     with trace.stage("measure"):
         subject = Subject(data, source, for_kpu or fitted.is_quantised, outcome.twin_outputs, outcome.weakest)
         findings = measure(subject, Original(model, imported, options), trials)

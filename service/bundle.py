@@ -8,10 +8,10 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from compiler.report import Port
+from compiler.report.schema import Port
 from service.text import printable
 
-_BOARD = files("service") / "board"
+_BOARD = files(__package__) / "board"
 README_WIDTH = 80
 OPEN_DIMENSIONS = (
     "This kmodel has open dimensions. Never ask the runtime for its input or output shapes or descriptions: that ends "

@@ -22,11 +22,11 @@ from fastapi.responses import PlainTextResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from compiler.cost.client import MAX_MILLISECONDS, SOURCE_HEADER
-from compiler.cost.estimate import milliseconds
+from compiler.cost_protocol import MAX_MILLISECONDS, SOURCE_HEADER
 from compiler.errors import CompileError
+from compiler.inspection import milliseconds
 from compiler.kmodel import read_kmodel
-from service.uploads import FormField, receive_form
+from service.api.jobs.uploads import FormField, receive_form
 from workers.errors import SetupError
 from workers.limits import Limits
 

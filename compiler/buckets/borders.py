@@ -8,11 +8,11 @@ from functools import reduce
 import numpy as np
 
 from compiler.buckets.bucket import Bucket, Padded, fitted, largest
+from compiler.ir.builders.selection import along, padding_sources, window
 from compiler.ir.dims import Dim, Expr, highest, is_static, lowest
 from compiler.ir.graph import Node
+from compiler.ir.ops import make
 from compiler.ir.types import F32
-from compiler.ops import make
-from compiler.passes.selection import along, padding_sources, window
 
 MAX_SHIFTS = 3
 """A leading pad with up to this many possible widths is made for each, and the right one is kept by a mask."""
@@ -51,7 +51,7 @@ def _total(terms: list[Node]) -> Node:
 def _constant(bucket: Bucket, node: Node, axis: int) -> Padded | None:
     (x,), (before, after), fill = node.inputs, node["pads"][axis], node["value"]
     first, shifts = lowest(before), highest(before) - lowest(before) + 1
-    if shifts > 1 and (shifts > MAX_SHIFTS or x.dtype != F32 or node in bucket.wild):
+    if shifts > 1 and (shifts > MAX_SHIFTS or x.dtype != F32 or node in bucket.nonfinite):
         return None
     value = bucket.padded(x) if after == 0 else bucket.filled(x, [axis], fill)
     size = highest(node.shape[axis])
@@ -81,7 +81,7 @@ def _mirrored(bucket: Bucket, node: Node, axis: int) -> Node | None:
     block = int(np.gcd.reduce(length.table, axis=None))
     if (
         x.dtype != F32
-        or x in bucket.wild
+        or x in bucket.nonfinite
         or max(reach, head) > lowest(length)
         or max(reach, after) > MAX_BLOCKS * block
     ):

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from compiler.buckets.bucket import Bucket, Padded, cropped, largest
+from compiler.ir.builders.selection import resample, resize_sources
 from compiler.ir.dims import highest, is_static, lowest
 from compiler.ir.graph import Node
+from compiler.ir.ops import make
+from compiler.ir.ops.resize import sampling
 from compiler.ir.types import F32
-from compiler.ops import make
-from compiler.ops.resize import sampling
-from compiler.passes.selection import resample, resize_sources
 
 
 def resize(bucket: Bucket, node: Node) -> Padded | None:
     (x,) = node.inputs
-    if node["mode"] == "linear" and (x.dtype != F32 or x in bucket.wild):
+    if node["mode"] == "linear" and (x.dtype != F32 or x in bucket.nonfinite):
         return None
     moving = [a for a in (2, 3) if x.shape[a] != node.shape[a] and not is_static((x.shape[a], node.shape[a]))]
     even = [axis for axis in moving if _scales_evenly(node, axis)]

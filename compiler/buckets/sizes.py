@@ -9,10 +9,11 @@ from typing import Any
 from compiler.buckets.bucket import cropped
 from compiler.ir.dims import Dim, Expr, Sizes, Variable, combine, innermost_first, is_static, symbol
 from compiler.ir.graph import Graph, Node
+from compiler.ir.ops import dims, make, rebuild
 from compiler.ir.types import TensorType
-from compiler.ops import dims, make, rebuild
 
 FEW_BUCKETS, MANY_BUCKETS = 4, 6
+"""Each adds code and compile time. With n of them, an input is padded by 1 / 2n of the range on average."""
 WIDE_RANGE = 4
 """From this ratio of the longest length to the shortest, a range gets MANY_BUCKETS."""
 

@@ -14,7 +14,7 @@ import numpy as np
 from compiler.calibration.holdout import Sample, evenly
 from compiler.compare.parts import parts_by_graph
 from compiler.ir.graph import Graph, Node
-from compiler.ops import evaluate
+from compiler.ir.ops import evaluate
 
 CONFIDENT = 0.25
 """Ultralytics' default threshold."""

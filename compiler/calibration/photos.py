@@ -13,7 +13,7 @@ from compiler.ir.dims import Expr, highest, resolve
 from compiler.ir.graph import Graph
 from compiler.ir.types import F32
 from compiler.options import CompileOptions
-from compiler.passes import preprocess
+from compiler.preprocess import steps as preprocess
 
 
 class PhotoReader:

@@ -23,7 +23,7 @@ from compiler.calibration.state import FedSequence, Loop
 from compiler.errors import CompileError, quoted
 from compiler.ir.graph import Graph, Node
 from compiler.options import CompileOptions
-from compiler.report import State
+from compiler.report.schema import State
 
 if TYPE_CHECKING:
     from compiler.calibration.masks import MaskFinder

@@ -15,9 +15,9 @@ import numpy as np
 
 from compiler.calibration.holdout import Sample, evenly
 from compiler.ir.graph import Graph, Node
-from compiler.ops import OPS, evaluate
+from compiler.ir.ops import OPS, evaluate
 from compiler.options import CompileOptions
-from compiler.passes.preprocess import IMAGE_CHANNELS, image_layout, surroundings
+from compiler.preprocess.steps import IMAGE_CHANNELS, image_layout, surroundings
 
 EXAMINED = 4
 NEARLY_CONSTANT = 0.01

@@ -16,10 +16,10 @@ import numpy as np
 from compiler.calibration.holdout import Sample
 from compiler.errors import CompileError, quoted
 from compiler.ir.graph import Graph, Node
-from compiler.ops import evaluate
+from compiler.ir.ops import evaluate
 from compiler.options import CompileOptions
-from compiler.passes.preprocess import Grid, own_grid
-from compiler.report import State
+from compiler.preprocess.steps import Grid, own_grid
+from compiler.report.schema import State
 
 MAX_STORED_BYTES = 4 << 30
 """The states of the kept samples wait in a temporary file."""

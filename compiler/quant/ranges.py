@@ -1,4 +1,10 @@
-"""From what calibration saw to the range that each tensor gets."""
+"""From what calibration saw to the range that each tensor gets.
+
+A wide range wastes steps, and a narrow one clips. By default each channel gets its own, which equalises them as in
+Nagel et al. (2019). But a few samples understate a channel's peak. So leave-one-out cross-validation decides how far
+to widen: the range without each sample is tried on that sample, and the least rounding plus clipping wins. The other
+methods give one range for a tensor, from a histogram; `Kld` is TensorRT's entropy calibration (Migacz, 2017).
+"""
 
 from __future__ import annotations
 
@@ -8,24 +14,25 @@ from typing import Any
 
 import numpy as np
 
-from compiler.fake.pointwise import Hinge
 from compiler.ir.graph import Node, Variant
 from compiler.ir.types import F32
-from compiler.k230 import hardware as hw
+from compiler.quant.pointwise import Hinge
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.quant.statistics import Observed, Sample, kpu_values
 
 BINS, LEVELS = 2048, 256
+"""Of a histogram, as in the vendor's calibration; and of an 8-bit tensor."""
 PERCENTILE = 99.99
 FOCUS_CHANNELS = 48
+"""A table's focus is stored in the scheme, so it is kept to three channels for each segment."""
 NARROWEST = 1e-3
 """No channel's range is less than this share of its tensor's."""
 PULLS, MARGINS = (0, 0.12, 0.25, 0.45, 0.7, 1), (1, 1.12, 1.3, 1.6, 2.2, 3)
 """Tried for each tensor: how far its channels' ranges are drawn to the widest, and by what factor they then grow."""
 CLIPPING_WEIGHT = 4.0
 """Clipping errs always the same way, so unlike rounding it does not average out in later layers."""
-NOISE_PER_CYCLE = 3e-9
-"""A pass that only rescales channels must remove this share of noise for each cycle that it takes."""
+NOISE_PER_ELEMENT = 1.875e-10
+"""A pass that only rescales channels must remove this share of noise for each element that it passes over."""
 
 
 def choose_ranges(
@@ -64,7 +71,7 @@ def _focus(source: Observed, weight: np.ndarray) -> np.ndarray:
 def _pays(operand: Node, range: TensorRange, weight: np.ndarray) -> bool:
     low, high = range.by_channel(len(weight))
     saved = weight @ ((high.max() - low.min()) ** 2 - (high - low) ** 2) / (12 * LEVELS**2)
-    return bool(saved > NOISE_PER_CYCLE * operand.type.size / hw.MFU_ELEMENTS_PER_CYCLE)
+    return bool(saved > NOISE_PER_ELEMENT * operand.type.size)
 
 
 def _by_channel(seen: Observed, weight: np.ndarray, hinge: Hinge | None) -> tuple[np.ndarray, np.ndarray]:

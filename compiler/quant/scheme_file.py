@@ -69,27 +69,35 @@ class _File(_Strict):
     Kpuforge: _Extension | None = None
 
 
-def read_scheme(source: Path | bytes, graphs: Iterable[Graph], strict: bool) -> tuple[Scheme, list[str]]:
-    """The scheme, and warnings about names that none of `graphs` has."""
-    parsed = _parse(source)
-    nodes = [node for graph in graphs for node in graph.nodes]
-    weights = {node.name for node in nodes if node.is_const}
-    entries = {entry.Name: entry for entry in reversed(parsed.Outputs)}  # the first of a doubled name wins
-    ranges = {name: _range(entry) for name, entry in entries.items()}
-    scheme = Scheme(
-        tensors={name: range for name, range in ranges.items() if name not in weights},
-        types={name: TYPES[entry.DataType] for name, entry in entries.items()},
-        weights={name: range for name, range in ranges.items() if strict and name in weights},
-    )
-    if own := parsed.Kpuforge:
-        focus = {name: _floats(rows, 3).reshape(3, -1) for name, rows in own.Focus.items()}
-        roundings, rescaled = _roundings(own.Roundings), tuple(own.Rescaled)
-        scheme = replace(scheme, roundings=roundings, focus=focus, rescaled=rescaled, measured=own.Measured)
-    names = {node.name for node in nodes} - {""}
-    unknown = [entry.Name for entry in parsed.Outputs if not _is_of(entry, names)]
-    if not unknown:
+class SchemeFile:
+    """A user's file, read and checked. Until `matched` has seen the graphs, weights count among its tensors."""
+
+    def __init__(self, source: Path | str | bytes) -> None:
+        self._parsed = parsed = _parse(Path(source) if isinstance(source, str) else source)
+        entries = {entry.Name: entry for entry in reversed(parsed.Outputs)}  # the first of a doubled name wins
+        self.scheme = Scheme(
+            tensors={name: _range(entry) for name, entry in entries.items()},
+            types={name: TYPES[entry.DataType] for name, entry in entries.items()},
+        )
+        if own := parsed.Kpuforge:
+            focus = {name: _floats(rows, 3).reshape(3, -1) for name, rows in own.Focus.items()}
+            roundings, rescaled = _roundings(own.Roundings), tuple(own.Rescaled)
+            self.scheme = replace(
+                self.scheme, roundings=roundings, focus=focus, rescaled=rescaled, measured=own.Measured
+            )
+
+    def matched(self, graphs: Iterable[Graph], strict: bool) -> tuple[Scheme, list[str]]:
+        """The scheme, and warnings about names that none of `graphs` has."""
+        nodes, ranges = [node for graph in graphs for node in graph.nodes], self.scheme.tensors
+        weights, names = {node.name for node in nodes if node.is_const}, {node.name for node in nodes} - {""}
+        scheme = replace(
+            self.scheme,
+            tensors={name: range for name, range in ranges.items() if name not in weights},
+            weights={name: range for name, range in ranges.items() if strict and name in weights},
+        )
+        if unknown := [entry.Name for entry in self._parsed.Outputs if not _is_of(entry, names)]:
+            return scheme, [f"The quant scheme names tensors that the model lacks: {with_nearest(unknown, names)}."]
         return scheme, []
-    return scheme, [f"The quant scheme names tensors that the model lacks: {with_nearest(unknown, names)}."]
 
 
 def _is_of(entry: _Entry, names: set[str]) -> bool:

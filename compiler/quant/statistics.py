@@ -1,4 +1,8 @@
-"""Runs the calibration samples, one at a time, and keeps statistics rather than tensors."""
+"""Runs the calibration samples, one at a time, and keeps statistics rather than tensors.
+
+For each channel there are its extremes and moments, from which `ranges.py` chooses. For each convolution there is the
+covariance of the patches that its weights multiply, by which `weights.py` rounds. Memory does not grow with the set.
+"""
 
 from __future__ import annotations
 
@@ -11,23 +15,24 @@ from itertools import count
 import numpy as np
 
 from compiler.compare import INFINITE
-from compiler.fake.pointwise import Hinge
 from compiler.ir.dims import Sizes, resolve
 from compiler.ir.graph import Graph, Node, Variant
+from compiler.ir.ops import run
+from compiler.ir.ops.convolution import windows
+from compiler.ir.ops.evaluator import sizes_of
 from compiler.ir.types import F32
-from compiler.k230.regions import on_kpu
-from compiler.k230.views import even_size
-from compiler.ops import run
-from compiler.ops.convolution import windows
-from compiler.ops.evaluator import sizes_of
+from compiler.quant.fused_ops import on_kpu
+from compiler.quant.pointwise import Hinge
 
 Sample = Sequence[np.ndarray]
 BLOCK_COLUMNS = 192
 """Weights compensate each other's rounding within blocks of about this many."""
 PATCHES_PER_SAMPLE, MAX_PATCHES = 384, 8192
+"""Twice the width of a block, so that even one sample gives a covariance of full rank; and enough to settle it."""
 MOMENT_PIXELS = 512
 """Of each channel of a sample, about this many values go into its mean and variance."""
 KEPT_SAMPLES = 32
+"""For cross-validation, whose time and memory grow with it."""
 
 
 @dataclass
@@ -98,7 +103,7 @@ class Patches:
 
     @staticmethod
     def empty(groups: int, depth: int) -> Patches:
-        width = even_size(depth, BLOCK_COLUMNS)
+        width = math.ceil(depth / math.ceil(depth / BLOCK_COLUMNS))
         shape = groups, -(-depth // width), width
         return Patches(np.zeros(shape, F32), np.zeros((*shape, width), F32))
 

@@ -15,8 +15,8 @@ from compiler.calibration.holdout import evenly
 from compiler.calibration.state import Loop
 from compiler.compare import Arrays, Yardstick
 from compiler.executor import ExecutionError, Executor
-from compiler.ops import evaluate
-from compiler.report import Feedback, State, Verdict
+from compiler.ir.ops import evaluate
+from compiler.report.schema import Feedback, State, Verdict
 from compiler.verdict.grading import BAD_ERROR, GOOD_ERROR
 from compiler.verdict.measuring import Findings, Subject
 

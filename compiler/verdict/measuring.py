@@ -11,7 +11,7 @@ from compiler.compare import Arrays, OutputScore, Yardstick
 from compiler.errors import CompileError
 from compiler.executor import ExecutionError, Executor, NotExecutable
 from compiler.ir.graph import Graph
-from compiler.report import Feedback, Measurement, OutputAccuracy, PartAccuracy, Verdict
+from compiler.report.schema import Feedback, Measurement, OutputAccuracy, PartAccuracy, Verdict
 from compiler.result import BoardRun
 from compiler.verdict import grading
 from compiler.verdict.board import board_runs
@@ -74,7 +74,7 @@ def measure(subject: Subject, original: Original, trials: Trials) -> Findings:
         names=subject.graph.output_names,
         own=own,
         unseen=unseen,
-        each=[(trial.label, yardstick.score({n: results[n]}, counted)) for n, (trial, _) in enumerate(usable)],
+        each=[(trial, yardstick.score({n: results[n]}, counted)) for n, (trial, _) in enumerate(usable)],
         source_gives_nan=any(np.isnan(y).any() for _, want in usable[: len(counted)] for y in want),
         reference=reference.name,
         trials=trials,

@@ -9,21 +9,23 @@ import numpy as np
 
 from compiler.calibration.holdout import Split, Subset
 from compiler.compare import Arrays
-from compiler.fake.singular import SINGULAR
 from compiler.ir.dims import resolve
 from compiler.ir.graph import Graph, Node, Variant
-from compiler.ops.evaluator import sizes_of
+from compiler.ir.ops.elementwise import SINGULAR
+from compiler.ir.ops.evaluator import sizes_of
 from compiler.quant.statistics import resized, variant_for
 
 FLOAT_SAMPLES = 4
 """Float code is right to rounding or plainly wrong, so a few samples tell."""
 TOUCHY_SAMPLES = 7
+"""With one that is held back, all of the eight samples that people commonly give."""
 
 
 @dataclass(frozen=True)
 class Trial:
     label: str
     inputs: Arrays
+    is_resized: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ def _other_sizes(variants: Sequence[Variant], trials: Sequence[Trial]) -> Iterat
             sizes[variable.name] = lengths[(len(lengths) - 1) // 2]
         if not any(at == bucket and (tried != variant.sizes or tried == sizes) for at, tried in reached):
             at_sizes = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-            yield Trial(f"{trials[0].label}, cut or repeated to {at_sizes}", resized(trials[0].inputs, graph, sizes))
+            label = f"{trials[0].label}, cut or repeated to {at_sizes}"
+            yield Trial(label, resized(trials[0].inputs, graph, sizes), is_resized=True)
 
 
 def noise(graph: Graph, seed: int = 0) -> list[np.ndarray]:

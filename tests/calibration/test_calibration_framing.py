@@ -4,9 +4,9 @@ from PIL import ExifTags, Image
 
 from compiler.calibration.files import File
 from compiler.calibration.photos import PhotoReader
-from compiler.ops import evaluate
+from compiler.ir.ops import evaluate
 from compiler.options import CompileOptions
-from compiler.passes.preprocess import preprocess
+from compiler.preprocess.steps import preprocess
 from tests.calibration.sets import model
 
 BYTES = {"preprocess": True, "input_type": "uint8", "input_range": [0, 255]}

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 from playwright.sync_api import expect
 
-from compiler.k230.hardware import CLOCK_HZ
+from compiler.targets.k230.hardware import CLOCK_HZ
 from service.client import Client
 from tests.user_files import FRAMES, kpuforge, save_convolution
 
@@ -60,6 +60,21 @@ def test_a_yolo_export_and_a_folder_give_the_command_lines_kmodel_with_nothing_t
     assert kmodel.suggested_filename == "model.kmodel"
     assert kmodel.path().read_bytes() == local.read_bytes()
     assert zipfile.ZipFile(saved(page, "Board bundle").path()).read("model.kmodel") == local.read_bytes()
+
+
+def test_a_stored_report_without_a_verdict_is_shown_as_unmeasured(page, server, finished):
+    def without_newer_fields(route):
+        report = route.fetch().json()
+        del report["verdict"], report["measurement"]
+        for output in report["accuracy"]:
+            del output["parts"]
+        route.fulfill(json=report)
+
+    page.route("**/report", without_newer_fields)
+    page.goto(f"{server.url}/#/jobs/{finished.id}")
+    verdict = page.get_by_role("region", name="Verdict")
+    expect(verdict).to_contain_text("Unmeasured")
+    expect(page.get_by_text("Compile again for a verdict")).to_be_visible()
 
 
 def test_a_preset_fixes_open_sizes(page, server, tmp_path):
