@@ -61,6 +61,10 @@ class CompileOptions(Preprocessing):
     target: Literal["k230", "cpu"] = _option("k230", "model", "k230 uses the KPU; cpu emits StackVM code only.")
     input_shapes: dict[str, list[int | str]] = _option({}, "model", "Fixes or names open dimensions, by input name.")
     output_names: list[str] = _option([], "model", "Cut the model at these tensors.")
+    task: Literal["auto", "classify", "detect", "segment", "pose", "obb", "semantic", "other"] = _option(
+        "auto", "model", "What the model does, if its metadata and outputs do not say. It chooses the metric."
+    )
+    class_names: list[str] = _option([], "model", "In the model's order, in place of those in its metadata.")
     state: dict[str, str] = _option({}, "model", "For each input that the caller feeds back, the output that feeds it.")
     state_initial: dict[str, float] = _option({}, "model", "What fills a state input at the first step, if not 0.")
 
@@ -77,10 +81,11 @@ class CompileOptions(Preprocessing):
         "Compensate", "quantisation", "Weight rounding. UseSquant and UseAdaRound both mean Compensate."
     )
     samples_count: Size | None = _option(None, "quantisation", "Use at most this many samples, spread over the set.")
-    photo_fit: Literal["stretch", "letterbox", "crop"] = _option(
-        "stretch",
+    photo_fit: Literal["auto", "stretch", "letterbox", "crop"] = _option(
+        "auto",
         "quantisation",
-        "How photos fill the input, as the board will fit its frames: letterbox for detectors, crop for classifiers.",
+        "How photos fill the input, as on the board. auto letterboxes for detectors, crops for classifiers, "
+        "and stretches otherwise.",
     )
     photo_fill: int = _option(128, "quantisation", "Grey level below or beside a letterboxed photo.", ge=0, le=255)
     audio_rate: int | None = _option(

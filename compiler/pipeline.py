@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from compiler import buckets, kmodel
-from compiler.calibration import detection_warnings, open_samples, scaling_warnings, state_pairs
+from compiler.calibration import detection_warnings
 from compiler.calibration.holdout import hold_back
 from compiler.importers import import_model
+from compiler.ir.graph import Graph
 from compiler.optimise import optimise
 from compiler.options import CompileOptions, parse_options
-from compiler.preprocess.steps import preprocess
+from compiler.preparing import Prepared, prepare
 from compiler.quant.markers import known_ranges, with_carried
 from compiler.quant.scheme import Scheme
 from compiler.quant.scheme_file import SchemeFile
@@ -24,7 +26,17 @@ from compiler.result import CompileResult
 from compiler.targets import cpu
 from compiler.targets.job import Job
 from compiler.trace import Trace
-from compiler.verdict import Original, Subject, choose_trials, measure, verify, with_feedback
+from compiler.verdict import (
+    Findings,
+    Reference,
+    Subject,
+    Trials,
+    choose_trials,
+    measure,
+    verify,
+    with_evaluation,
+    with_feedback,
+)
 
 FLOAT_WARNING = (
     "With no calibration data or quant scheme, this float model was compiled to float code for the CPU. That is "
@@ -38,6 +50,7 @@ def compile_model(
     calibration: Any = None,
     *,
     quant_scheme: Path | str | bytes | None = None,
+    evaluation: Any = None,
     on_progress: Callable[[str, float], None] | None = None,
     on_dump: Callable[[str, str], None] | None = None,
     cost_server: str | None = None,
@@ -46,43 +59,55 @@ def compile_model(
 
     `calibration` is a path (file, folder or zip), a mapping from input name to array, or a list of these.
     It may also be a list of arrays for each input, as nncase takes it.
+    `evaluation` is the path of a data.yaml, a folder or a zip, or a list of paths.
     `on_progress` gets a stage's name and the share of the whole that is done; `on_dump`, a file's name and text.
     """
     options = options if isinstance(options, CompileOptions) else parse_options(options or {})
-    trace = Trace(options.dump_ir, on_progress, on_dump)
+    trace = Trace(options.dump_ir, on_progress, on_dump, evaluates=bool(evaluation))
     # Once glibc has freed so large a block, it reuses the pages of temporaries rather than fault them in anew.
     np.empty(30 << 20, np.uint8)
-    with threadpool_limits(1, "blas"):  # Its rounding, and so the kmodel, would vary with the number of threads.
-        return _compile(model, options, calibration, quant_scheme, cost_server, trace)
+    # BLAS rounds differently with more threads, and so the kmodel would vary with the machine's load.
+    with threadpool_limits(1, "blas"), ExitStack() as resources:
+        model = Path(model) if isinstance(model, str) else model
+        with trace.stage("import"):
+            imported = import_model(model, options)
+            trace.graph(imported.graph)
+        with trace.stage("preprocess"):
+            prepared = prepare(imported, options, calibration, evaluation, resources)
+            trace.warnings += prepared.warnings
+            trace.graph(prepared.fitted)
+        built = _build(prepared, imported.graph.is_quantised, quant_scheme, cost_server, options, trace)
+        with Reference(model, imported, options) as reference:
+            findings = _check(built, prepared, reference, options, trace)
+    report = make_report(
+        built.graph, built.kmodel, built.outcome, findings, options, trace, prepared.state, prepared.task
+    )
+    return _result(built, findings, report.model_dump(mode="json"), trace)
 
 
-def _compile(
-    model: Path | str | bytes,
-    options: CompileOptions,
-    calibration: Any,
+class _Built(NamedTuple):
+    graph: Graph
+    outcome: Outcome
+    kmodel: bytes
+    trials: Trials
+
+
+def _build(
+    prepared: Prepared,
+    is_quantised: bool,
     quant_scheme: Path | str | bytes | None,
     cost_server: str | None,
+    options: CompileOptions,
     trace: Trace,
-) -> CompileResult:
-    model = Path(model) if isinstance(model, str) else model
-    with trace.stage("import"):
-        imported = import_model(model, options)
-        trace.graph(imported.graph)
-    with trace.stage("preprocess"):
-        source, warnings = preprocess(imported.graph, options, imported.layout)
-        state = state_pairs(source, options)
-        samples = open_samples(() if calibration is None else calibration, source, options, imported.layout, state)
-        fitted, changed_ports = cpu.fit_ports(source)
-        trace.warnings += [*imported.warnings, *warnings, *changed_ports, *samples.warnings]
-        trace.warnings += scaling_warnings(imported.graph, options, imported.layout, samples)
-        trace.graph(fitted)
+) -> _Built:
+    fitted, samples = prepared.fitted, prepared.samples
     with trace.stage("optimise") as stage:
         file = SchemeFile(quant_scheme) if quant_scheme is not None and options.target != "cpu" else None
         optimised = optimise(fitted, trace.details, ranges=(known := known_ranges(fitted, file)))
         graph, stage.stop_reason, trace.rules = optimised.graph, optimised.stop_reason, dict(optimised.fired)
         trace.graph(graph)
 
-    for_kpu = options.target == "k230" and bool(len(samples) or quant_scheme is not None or imported.graph.is_quantised)
+    for_kpu = options.target == "k230" and bool(len(samples) or file or is_quantised)
     if options.target == "k230" and not for_kpu:
         trace.warnings.insert(0, FLOAT_WARNING)
     if options.target == "cpu" and quant_scheme is not None:
@@ -91,38 +116,50 @@ def _compile(
         variants = buckets.split(graph, options if for_kpu else options.model_copy(update={"target": "cpu"}))
         trace.graph(variants[-1].graph)
 
-    split = hold_back(samples)
-    trials = choose_trials(variants, split, samples.is_noise, for_kpu)
+    split, unseen = hold_back(samples), prepared.evaluator.some_inputs if prepared.evaluator else None
+    trials = choose_trials(variants, split, samples.is_noise, for_kpu, unseen)
     if for_kpu:
         from compiler.targets.k230.stages import compile_for_kpu  # a compile for the CPU need not load the back end
 
-        trace.warnings += [] if samples.is_noise else detection_warnings(source, samples)
-        scheme, warnings = (
-            file.matched([fitted, variants[-1].graph], options.quant_scheme_strict_mode) if file else (Scheme(), [])
-        )
-        trace.warnings += warnings
+        strict = options.quant_scheme_strict_mode
+        scheme, warnings = file.matched([fitted, variants[-1].graph], strict) if file else (Scheme(), [])
+        trace.warnings += warnings + ([] if samples.is_noise else detection_warnings(prepared.source, samples))
         scheme = with_carried(scheme, known, optimised.ranges)
-        job = Job(variants, fitted, split, trials.description, scheme, file is not None, cost_server)
+        job = Job(variants, fitted, split, trials, scheme, file is not None, cost_server)
         outcome = compile_for_kpu(job, options, trace)
     else:
         outcome = Outcome.on_cpu(variants, options)
 
     with trace.stage("stackvm"):
         module = cpu.generate(outcome.variants)
-        data = kmodel.write_kmodel([module, *outcome.modules])
         if options.dump_asm:
             trace.dump("asm", cpu.listing(module))
+        return _Built(graph, outcome, kmodel.write_kmodel([module, *outcome.modules]), trials)
+
+
+def _check(built: _Built, prepared: Prepared, reference: Reference, options: CompileOptions, trace: Trace) -> Findings:
+    outcome, evaluator = built.outcome, prepared.evaluator
     with trace.stage("measure"):
-        subject = Subject(data, source, for_kpu or fitted.is_quantised, outcome.twin_outputs, outcome.weakest)
-        findings = measure(subject, Original(model, imported, options), trials)
-        findings = with_feedback(findings, subject, state, samples.steps)
+        is_quantised = outcome.quantisation is not None or prepared.fitted.is_quantised
+        subject = Subject(built.kmodel, prepared.source, is_quantised, outcome.twin_outputs, outcome.weakest)
+        findings = measure(subject, reference, built.trials)
+        findings = with_feedback(findings, subject, prepared.state, prepared.samples.steps)
     if options.verify:
         with trace.stage("verify"):
             findings = verify(subject, findings)
-    report = make_report(graph, data, outcome, findings, options, trace, state).model_dump(mode="json")
-    if not (runs := findings.board_runs):
-        return CompileResult(data, report, trace.dumps, outcome.quant_scheme)
+    if evaluator and findings.yardstick:
+        with trace.stage("evaluate"):
+            findings = with_evaluation(
+                findings, evaluator.run(built.kmodel, reference, trace.advance), evaluator.warnings
+            )
+    return findings
+
+
+def _result(built: _Built, findings: Findings, report: dict[str, Any], trace: Trace) -> CompileResult:
+    scheme, runs = built.outcome.quant_scheme, findings.board_runs
+    if not runs:
+        return CompileResult(built.kmodel, report, trace.dumps, scheme)
     sample = runs[0].inputs, [y.values for y in runs[0].outputs]
     return CompileResult(
-        data, report, trace.dumps, outcome.quant_scheme, sample, runs, outcome.latency_at(runs[0].sizes)
+        built.kmodel, report, trace.dumps, scheme, sample, runs, built.outcome.latency_at(runs[0].sizes)
     )

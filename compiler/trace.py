@@ -24,6 +24,7 @@ SHARES = {
     "stackvm": 2,
     "measure": 18,
     "verify": 2,
+    "evaluate": 200,
 }
 """The stages in order, with about how many hundredths of a compile each takes."""
 
@@ -34,7 +35,9 @@ class Trace:
         dump_ir: bool,
         on_progress: Callable[[str, float], None] | None,
         on_dump: Callable[[str, str], None] | None,
+        evaluates: bool = False,
     ) -> None:
+        self._total = sum(SHARES.values()) - SHARES["evaluate"] * (not evaluates)
         self.stages: list[Stage] = []
         self.dumps: dict[str, str] = {}
         self.warnings: list[str] = []
@@ -54,7 +57,7 @@ class Trace:
         if self._on_progress:
             name = self.stages[-1].name
             done = sum(list(SHARES.values())[: list(SHARES).index(name)])
-            self._on_progress(name, (done + fraction * SHARES[name]) / sum(SHARES.values()))
+            self._on_progress(name, (done + fraction * SHARES[name]) / self._total)
 
     def graph(self, graph: Graph, dialect: Dialect = "plain") -> None:
         """The current stage's result, which is verified here."""

@@ -107,8 +107,12 @@ class Client:
         options: CompileOptions | Mapping[str, Any] | None = None,
         calibration: FilePath | Sequence[FilePath] | None = None,
         quant_scheme: FilePath | None = None,
+        evaluation: FilePath | Sequence[FilePath] | None = None,
     ) -> Job:
-        """Queues a compile. `calibration` is files, folders or zips. Of a list or data.yaml, what it names is sent."""
+        """Queues a compile. `calibration` is files, folders or zips. Of a list or data.yaml, what it names is sent.
+
+        `evaluation` is a data.yaml, a folder or a zip, on which the report gives the task's own metric.
+        """
         values = options.model_dump(exclude_unset=True) if isinstance(options, CompileOptions) else dict(options or {})
         parts: list[_Part] = [("options", (None, json.dumps(values).encode()))]
         parts.append(
@@ -116,6 +120,8 @@ class Client:
         )
         for source in [calibration] if isinstance(calibration, Path | str) else calibration or []:
             parts += self._calibration_parts(Path(source))
+        if evaluation:
+            parts.append(_evaluation_part([evaluation] if isinstance(evaluation, Path | str) else evaluation))
         if quant_scheme:
             parts.append(_file_part("quant_scheme", quant_scheme))
         return self._parsed(Job, "POST", "/v1/jobs", files=parts, headers={"Idempotency-Key": uuid.uuid4().hex})
@@ -241,6 +247,15 @@ class Client:
 
 def _path(job: Job | str) -> str:
     return f"/v1/jobs/{quote(job.id if isinstance(job, Job) else job, safe='')}"
+
+
+def _evaluation_part(sources: Sequence[FilePath]) -> _Part:
+    from compiler.evaluation.data_sets import packed
+
+    try:
+        return "evaluation", ("evaluation.zip", packed(list(map(Path, sources))))
+    except CompileError as error:
+        raise Refused(str(error)) from None
 
 
 def _file_part(field: str, path: FilePath) -> _Part:

@@ -89,13 +89,17 @@ class Attempt:
             scheme = {protocol.SCHEME: schemes[0].digest} if schemes else {}
             # A folder each, so that two files of one name can both keep it.
             data = {f"{i + 1}/{x.name}": x.digest for i, x in enumerate(attached(db, self.job.id, "calibration"))}
-        self.store.fetch({protocol.MODEL: model} | scheme | data, folder)
+            scored = attached(db, self.job.id, "evaluation")
+            evaluation = {f"e{i + 1}/{x.name.rpartition('/')[2]}": x for i, x in enumerate(scored)}
+        digests = {path: blob.digest for path, blob in evaluation.items()}
+        self.store.fetch({protocol.MODEL: model} | scheme | data | digests, folder)
         return Request(
             task="compile",
             folder=str(folder),
             limits=self.settings.limits,
             options=self.job.options,
             calibration=list(data),
+            evaluation={path: blob.name for path, blob in evaluation.items()},
             cost_server=self.settings.cost_server_url,
         )
 

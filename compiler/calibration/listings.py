@@ -10,16 +10,16 @@ leading folders: "/content/pets/images/1.jpg" finds "images/1.jpg" beside the li
 from __future__ import annotations
 
 import io
-import os
 import posixpath
 import re
 import zipfile
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from compiler.calibration.files import ARRAYS, PHOTOS, SOUNDS, File, Finder, blamed_on
+from compiler.calibration.trees import MAX_PATH_LENGTH, Disk, Entry, Pool, contents, places
 from compiler.errors import CompileError
 
 Row = tuple[File, ...]
@@ -29,8 +29,7 @@ FOUND_NAMES = ("data.yaml", "dataset.yaml", "dataset.txt")
 """Inside a folder or zip, only these are followed. Other text files there are labels and notes."""
 MAX_LIST_BYTES, MAX_YAML_BYTES = 32 << 20, 256 << 10
 MAX_SPLIT_PARTS = 100
-MAX_PATH_LENGTH, MAX_PATH_DEPTH = 4096, 16
-_YAML = (".yaml", ".yml")
+YAML = (".yaml", ".yml")
 
 
 @dataclass(frozen=True)
@@ -38,10 +37,12 @@ class Upload:
     """Files from someone who may not read this machine's disk. A listing among them reaches only the others."""
 
     paths: Sequence[Path]
+    names: Sequence[str] = ()
+    """Each one's path on the sender's side, where its folders matter."""
 
 
 def is_listing(path: Path) -> bool:
-    return path.suffix.lower() in (".txt", *_YAML) and path.is_file()
+    return path.suffix.lower() in (".txt", *YAML) and path.is_file()
 
 
 def find_rows(source: Path | Upload, finder: Finder, warnings: list[str]) -> list[Row]:
@@ -57,7 +58,7 @@ def find_rows(source: Path | Upload, finder: Finder, warnings: list[str]) -> lis
     if not is_listing(source):
         return _within([(file.label, file) for file in files], [], finder, warnings)
     with blamed_on(source.name):
-        return _follow(files[0], source.parent.as_posix(), _Disk(finder), finder) or [(files[0],)]
+        return _follow(files[0], source.parent.as_posix(), Disk(finder), finder) or [(files[0],)]
 
 
 def packed(rows: Sequence[Row]) -> bytes:
@@ -76,7 +77,7 @@ def packed(rows: Sequence[Row]) -> bytes:
 
 def _within(named: list[tuple[str, File]], loose: list[str], finder: Finder, warnings: list[str]) -> list[Row]:
     """A listing stands for all that lies in its folder. If it cannot be followed, those files stand for themselves."""
-    pool, given = _Pool(named), set(loose)
+    pool, given = Pool(named), set(loose)
     listings = [(path, file) for path, file in named if path in given or _name(path) in FOUND_NAMES]
     ruled: dict[int, list[Row]] = {}
     for path, file in sorted(listings, key=lambda pair: (pair[0].count("/"), _name(pair[0]) not in FOUND_NAMES)):
@@ -92,7 +93,7 @@ def _within(named: list[tuple[str, File]], loose: list[str], finder: Finder, war
             ruled[id(file)] = []
         else:
             if rows:
-                ruled |= {id(other): [] for other in pool.under(posixpath.dirname(path))} | {id(file): rows}
+                ruled |= {id(other): [] for _, other in pool.under(posixpath.dirname(path))} | {id(file): rows}
     return [row for _, file in named for row in ruled.get(id(file), [(file,)])]
 
 
@@ -100,78 +101,45 @@ def _name(path: str) -> str:
     return posixpath.basename(path).lower()
 
 
-class _Pool:
-    """Files that came together, by their paths."""
-
-    remedy = "Put it in one zip with the files that it names"
-
-    def __init__(self, named: Sequence[tuple[str, File]]) -> None:
-        self._named = sorted(((posixpath.normpath(path), file) for path, file in named), key=lambda pair: pair[0])
-        self._paths = [path for path, _ in self._named]
-
-    def file(self, path: str) -> File | None:
-        found = self._between(path, f"{path}\0")
-        if len(found) > 1:
-            raise CompileError(f'several files are called "{path}". {self.remedy}')
-        return found[0] if found else None
-
-    def under(self, folder: str) -> list[File]:
-        files = [file for _, file in self._named] if folder in ("", ".") else self._between(f"{folder}/", f"{folder}0")
-        return sorted(files, key=lambda file: file.label.split("/"))
-
-    def _between(self, first: str, end: str) -> list[File]:
-        return [file for _, file in self._named[bisect_left(self._paths, first) : bisect_left(self._paths, end)]]
-
-
-class _Disk:
-    remedy = "Paths start at the folder that holds it"
-
-    def __init__(self, finder: Finder) -> None:
-        self._finder = finder
-
-    def file(self, path: str) -> File | None:
-        # Path.is_file would raise on a name that is too long.
-        return replace(File.at(Path(path)), label=path) if os.path.isfile(path) else None  # noqa: PTH113
-
-    def under(self, folder: str) -> list[File]:
-        return list(self._finder.find(Path(folder))) if os.path.isdir(folder) else []  # noqa: PTH112
-
-
-def _places(given: str, folder: str) -> Iterator[str]:
-    """Where a path in a listing may lead: as it stands, then with ever fewer of its leading folders."""
-    path = given.strip().strip('"').replace("\\", "/")
-    if len(path) <= MAX_PATH_LENGTH:
-        parts = path.split("/")[-MAX_PATH_DEPTH:]
-        for tail in (path, *("/".join(parts[start:]) for start in range(len(parts)) if parts[start])):
-            yield posixpath.normpath(posixpath.join(folder, tail))
-
-
-def _follow(listing: File, folder: str, tree: _Pool | _Disk, finder: Finder) -> list[Row]:
+def _follow(listing: File, folder: str, tree: Pool | Disk, finder: Finder) -> list[Row]:
     """Nothing if it is some other text or YAML file."""
-    if listing.suffix not in _YAML:
-        return _listed(listing, folder, tree, finder)
-    rows: list[Row] = []
-    for part in _train_split(listing):
-        for place in _places(part, folder):
+    if listing.suffix not in YAML:
+        return [tuple(file for _, file in row) for row in _listed(listing, folder, tree, finder)]
+    data = read_yaml(listing)
+    return [(file,) for _, file in split_photos(data, "train", folder, tree, finder)] if "train" in data else []
+
+
+def split_photos(data: dict[str, Any], split: str, folder: str, tree: Pool | Disk, finder: Finder) -> list[Entry]:
+    """Only `path` and the split are followed, so a `download` script never runs."""
+    root, parts = data.get("path", ""), data[split] if isinstance(data[split], list) else [data[split]]
+    if (
+        not 0 < len(parts) <= MAX_SPLIT_PARTS
+        or not all(isinstance(text, str) for text in (root, *parts))
+        or "" in parts
+    ):
+        raise CompileError(f'"{split}" must be a path or a list of up to {MAX_SPLIT_PARTS} paths, and "path" one path')
+    photos: list[Entry] = []
+    for part in (posixpath.join(root, part) for part in parts):
+        for place in places(part, folder):
             if place.lower().endswith(".txt") and (inner := tree.file(place)):
-                found = _listed(inner, posixpath.dirname(place), tree, finder)
+                found = [row[0] for row in _listed(inner, posixpath.dirname(place), tree, finder)]
             else:
-                found = [(file,) for file in tree.under(place) if file.suffix in PHOTOS]
+                found = [entry for entry in tree.under(place) if entry[1].suffix in PHOTOS]
                 finder.count_named(len(found))
             if found:
                 break
         else:
-            raise CompileError(f'its train split "{part[:200]}" holds no photos, or is not there. {tree.remedy}')
-        rows += found
-    return rows
+            raise CompileError(f'its {split} split "{part[:200]}" holds no photos, or is not there. {tree.remedy}')
+        photos += found
+    return photos
 
 
-def _listed(listing: File, folder: str, tree: _Pool | _Disk, finder: Finder) -> list[Row]:
-    def lookup(path: str) -> File | None:
-        return next(filter(None, map(tree.file, _places(path, folder))), None)
+def _listed(listing: File, folder: str, tree: Pool | Disk, finder: Finder) -> list[tuple[Entry, ...]]:
+    def lookup(path: str) -> Entry | None:
+        return next(((place, file) for place in places(path, folder) if (file := tree.file(place))), None)
 
-    rows: list[Row] = []
-    text = _contents(listing, MAX_LIST_BYTES).decode("utf-8-sig", errors="replace")
+    rows: list[tuple[Entry, ...]] = []
+    text = contents(listing, MAX_LIST_BYTES).decode("utf-8-sig", errors="replace")
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if not line or line.startswith("#"):
             continue
@@ -186,29 +154,13 @@ def _listed(listing: File, folder: str, tree: _Pool | _Disk, finder: Finder) -> 
     return rows
 
 
-def _train_split(file: File) -> list[str]:
-    """Its folders or lists. Only `path` and `train` are read, so a `download` script never runs."""
+def read_yaml(file: File) -> dict[str, Any]:
+    """Empty if it holds no mapping."""
     import yaml
 
     try:
         # This loader makes nothing but strings, lists and dicts, and expands no merge keys.
-        data = yaml.load(_contents(file, MAX_YAML_BYTES), yaml.BaseLoader)
+        data = yaml.load(contents(file, MAX_YAML_BYTES), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise CompileError(f"it is not valid YAML ({' '.join(str(error).split())[:200]})") from None
-    if not isinstance(data, dict) or "train" not in data:
-        return []
-    root, parts = data.get("path", ""), data["train"] if isinstance(data["train"], list) else [data["train"]]
-    if (
-        not 0 < len(parts) <= MAX_SPLIT_PARTS
-        or not all(isinstance(text, str) for text in (root, *parts))
-        or "" in parts
-    ):
-        raise CompileError(f'"train" must be a path or a list of up to {MAX_SPLIT_PARTS} paths, and "path" one path')
-    return [posixpath.join(root, part) for part in parts]
-
-
-def _contents(file: File, limit: int) -> bytes:
-    if file.size > limit:
-        raise CompileError(f"it is over the limit of {limit >> 10:,} KiB for a file of its kind")
-    with file.open() as stream:
-        return stream.read(file.size)
+    return data if isinstance(data, dict) else {}

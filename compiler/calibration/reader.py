@@ -20,6 +20,7 @@ from compiler.ir.graph import Graph, Node
 from compiler.options import CompileOptions
 
 if TYPE_CHECKING:
+    from compiler.calibration.framing import Placement
     from compiler.calibration.photos import PhotoReader
     from compiler.calibration.sounds import SoundReader
 
@@ -81,8 +82,7 @@ class Reader:
                 items += map(_Files, find_rows(Path(source) if is_path else source, self._finder, self._notes))
             else:
                 items.append(source)
-        firsts = [item.row[0] for item in items if isinstance(item, _Files)]
-        photos = {file.label.removesuffix(Path(file.label).suffix) for file in firsts if file.suffix in PHOTOS}
+        singles = self.each([item.row[0] for item in items if isinstance(item, _Files) and len(item.row) == 1])
         for number, item in enumerate(items):
             if not isinstance(item, _Files):
                 with blamed_on(f"sample {number}"):
@@ -91,9 +91,23 @@ class Reader:
             elif len(item.row) > 1:
                 stack = self._from_row(item.row)
             else:
-                with blamed_on((file := item.row[0]).label):
-                    stack = None if _is_cache(file, photos) else self._from_file(file, self._graph)
+                stack = next(singles)
             yield from [stack] if stack else []
+
+    def each(self, files: Sequence[File]) -> Iterator[Stack | None]:
+        """A stack for each file; None for one that holds no samples."""
+        photos = {file.label.removesuffix(Path(file.label).suffix) for file in files if file.suffix in PHOTOS}
+        for file in files:
+            with blamed_on(file.label):
+                stack = None if _is_cache(file, photos) else self._from_file(file, self._graph)
+            yield stack
+
+    def placed(self, stack: Stack, index: int) -> tuple[list[np.ndarray], Placement | None]:
+        """A sample, and if it is a photo, where that lies in the image that the model sees."""
+        if stack.photo is None or stack.photo.suffix not in PHOTOS:
+            return stack.read(index), None
+        array, placement = self._photos[self._graph.inputs[0]].read(stack.photo)
+        return [array], placement
 
     def _unnested(self, sources: Sequence[Source]) -> Sequence[Any]:
         lists: list[Any] = [source for source in sources if isinstance(source, list | tuple) and source]

@@ -18,6 +18,7 @@ from typing import Literal
 
 from compiler.errors import quoted
 from compiler.importers.files import open_model
+from compiler.importers.metadata import Metadata
 from compiler.importers.shapes import resolve_shapes, stated_shape, trial_shapes
 from compiler.importers.source import SourceModel, SourceTensor
 from compiler.importers.translation import translate
@@ -36,6 +37,7 @@ class ImportedModel:
     graph: Graph
     layout: Literal["NCHW", "NHWC"]
     warnings: list[str]
+    metadata: Metadata
 
 
 def import_model(model: Path | bytes, options: CompileOptions) -> ImportedModel:
@@ -43,7 +45,7 @@ def import_model(model: Path | bytes, options: CompileOptions) -> ImportedModel:
     source = _read(model)
     shapes, warnings = resolve_shapes(source.inputs, options)
     graph = translate(source, shapes, options.output_names).graph()
-    return ImportedModel(graph, source.layout, [*warnings, *dict.fromkeys(source.warnings)])
+    return ImportedModel(graph, source.layout, [*warnings, *dict.fromkeys(source.warnings)], source.metadata)
 
 
 def inspect_model(model: Path | bytes) -> ModelSummary:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
+from compiler.importers.metadata import Metadata
 from compiler.ir.graph import Node
 from compiler.ir.ops import InvalidNode
 
@@ -59,5 +60,6 @@ class SourceModel:
     leave: Callable[[str, Node], Node] = lambda name, node: node
     """From a tensor's value to what the kmodel returns for it: the place to quantise."""
     quantised: bool = False
+    metadata: Metadata = field(default_factory=Metadata)
     warnings: Sequence[str] = ()
     """Read after the last `build`, which may add to them."""

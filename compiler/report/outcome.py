@@ -14,7 +14,7 @@ from compiler.kmodel import Module
 from compiler.options import CompileOptions
 from compiler.report.estimate import cpu_estimate
 from compiler.report.layers import cpu_layer, layers_of, shape_of
-from compiler.report.schema import Bucket, Estimate, Layer, Port, Quantisation, Report, State
+from compiler.report.schema import Bucket, Estimate, Layer, Port, Quantisation, Report, State, Task
 from compiler.trace import Trace
 from compiler.verdict import Findings
 
@@ -55,6 +55,7 @@ def make_report(
     options: CompileOptions,
     trace: Trace,
     state: Sequence[State],
+    task: Task | None,
 ) -> Report:
     def port(name: str, node: Node) -> Port:
         return Port(name=name, dtype=node.dtype.name, shape=shape_of(node))
@@ -71,6 +72,8 @@ def make_report(
         warnings=[*trace.warnings, *findings.warnings, *_target_warnings(quantisation, options)],
         inputs=[port(x.name, x) for x in graph.inputs],
         outputs=list(map(port, graph.output_names, graph.outputs)),
+        task=task,
+        evaluation=findings.evaluation,
         state=list(state),
         layers=outcome.layers,
         estimate=with_model(outcome.estimate),

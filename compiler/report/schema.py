@@ -122,6 +122,62 @@ class Feedback(BaseModel):
     one_step_error: float = Field(description="At the same steps, when the kmodel is given the float model's state.")
 
 
+class Task(BaseModel):
+    """What the model does, and where its answer lies in its outputs."""
+
+    name: Literal["classify", "detect", "segment", "pose", "obb", "semantic"]
+    head: Literal["scores", "map", "labels", "anchors", "objectness", "listed"]
+    output: int = Field(description="The position of the output that holds the answer.")
+    classes: int | None = Field(None, description="How many, if the outputs or the names tell.")
+    class_names: list[str] = []
+    channels_first: bool = Field(False, description="A row's or a pixel's values lie along axis 1, not the last.")
+    prototypes: int | None = Field(None, description="The position of the output from which masks are mixed.")
+    keypoints: tuple[int, int] | None = Field(None, description="How many, and the values of each.")
+
+
+Share = float
+"""From 0 to 1. Models below have a field that is called `float`."""
+
+
+class Metric(BaseModel):
+    name: str
+    float: Share
+    kmodel: Share
+
+
+class Found(BaseModel):
+    """A class or an object. Positions are shares of the photo's width and height."""
+
+    class_number: int
+    name: str
+    score: Share = Field(description="For a class in a semantic mask, its share of the pixels.")
+    box: list[float] | None = Field(None, description="Left, top, right and bottom.")
+    keypoints: list[list[float]] | None = Field(None, description="x, y and a score.")
+    corners: list[list[float]] | None = None
+
+
+class ShownAnswer(BaseModel):
+    found: list[Found]
+    mask: str | None = Field(None, description="A PNG to lay over the photo, as a data URL.")
+
+
+class Example(BaseModel):
+    name: str
+    distance: Share = Field(description="How far the two answers are apart. It only ranks the samples.")
+    photo: str | None = Field(None, description="A small JPEG, as a data URL.")
+    float: ShownAnswer | None = None
+    kmodel: ShownAnswer | None = None
+    labels: ShownAnswer | None = None
+
+
+class Evaluation(BaseModel):
+    task: str
+    samples: int
+    labelled: bool
+    metrics: list[Metric]
+    worst: list[Example] = Field(description="The samples on which the kmodel differs most from the float model.")
+
+
 class Stage(BaseModel):
     name: str
     seconds: float
@@ -138,6 +194,8 @@ class Report(BaseModel):
     warnings: list[str]
     inputs: list[Port]
     outputs: list[Port]
+    task: Task | None = None
+    evaluation: Evaluation | None = None
     state: list[State] = []
     layers: list[Layer] = Field(description="In execution order; of the largest bucket, if there are several.")
     estimate: Estimate

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from compiler.calibration.holdout import Split
 from compiler.ir.graph import Graph, Variant
 from compiler.quant.scheme import Scheme
+from compiler.verdict import Trials
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,8 @@ class Job:
     source: Graph
     """The graph before any rewrite, which shows the parts of its outputs best."""
     split: Split
-    measured_on: str
-    """Says which of the samples the accuracy will be measured on."""
+    trials: Trials
+    """The inputs that the kmodel will be measured on."""
     scheme: Scheme
     """The ranges and types that are known without calibration."""
     has_scheme_file: bool

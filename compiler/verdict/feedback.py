@@ -16,7 +16,7 @@ from compiler.calibration.state import Loop
 from compiler.compare import Arrays, Yardstick
 from compiler.executor import ExecutionError, Executor
 from compiler.ir.ops import evaluate
-from compiler.report.schema import Feedback, State, Verdict
+from compiler.report.schema import Feedback, State
 from compiler.verdict.grading import BAD_ERROR, GOOD_ERROR
 from compiler.verdict.measuring import Findings, Subject
 
@@ -39,7 +39,7 @@ def with_feedback(findings: Findings, subject: Subject, state: Sequence[State], 
     try:
         measured = _run(loop, Executor(subject.kmodel), steps, count)
     except ExecutionError as error:
-        return _worsened(findings, "bad", f"The kmodel fails when it is fed its own state. {error}")
+        return findings.worsened("bad", f"The kmodel fails when it is fed its own state. {error}")
     if measured is None:
         return findings
     name, feedback = measured
@@ -54,7 +54,7 @@ def with_feedback(findings: Findings, subject: Subject, state: Sequence[State], 
         "run, set quant_type and w_quant_type to int16, or reset the state more often."
     )
     level = "bad" if feedback.error > BAD_ERROR else "doubtful" if feedback.error > GOOD_ERROR else "good"
-    return _worsened(findings, level, reason)
+    return findings.worsened(level, reason)
 
 
 def _run(loop: Loop, executor: Executor, steps: Sequence[Arrays], count: int) -> tuple[str, Feedback] | None:
@@ -87,10 +87,3 @@ def _run(loop: Loop, executor: Executor, steps: Sequence[Arrays], count: int) ->
 
 def _shaped_as(want: Arrays, got: Arrays) -> Arrays:
     return [ours.reshape(theirs.shape) for ours, theirs in zip(got, want, strict=True)]
-
-
-def _worsened(findings: Findings, level: str, reason: str) -> Findings:
-    order = ["good", "doubtful", "unmeasured", "bad"]
-    is_worse = order.index(level) > order.index(findings.verdict.level)
-    verdict = Verdict.model_validate({"level": level, "reason": reason}) if is_worse else findings.verdict
-    return replace(findings, verdict=verdict, warnings=[*findings.warnings, reason])

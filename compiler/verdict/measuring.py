@@ -11,11 +11,11 @@ from compiler.compare import Arrays, OutputScore, Yardstick
 from compiler.errors import CompileError
 from compiler.executor import ExecutionError, Executor, NotExecutable
 from compiler.ir.graph import Graph
-from compiler.report.schema import Feedback, Measurement, OutputAccuracy, PartAccuracy, Verdict
+from compiler.report.schema import Evaluation, Feedback, Measurement, OutputAccuracy, PartAccuracy, Verdict
 from compiler.result import BoardRun
 from compiler.verdict import grading
 from compiler.verdict.board import board_runs
-from compiler.verdict.reference import Original
+from compiler.verdict.reference import Reference
 from compiler.verdict.trials import Trials
 
 
@@ -42,13 +42,21 @@ class Findings:
     yardstick: Yardstick | None = None
     """Its first samples are the counted ones."""
     feedback: Feedback | None = None
+    evaluation: Evaluation | None = None
+
+    def worsened(self, level: str, reason: str) -> Findings:
+        """With a warning, and with this verdict if that is worse than the one so far."""
+        order = ["good", "doubtful", "unmeasured", "bad"]
+        is_worse = order.index(level) > order.index(self.verdict.level)
+        verdict = Verdict.model_validate({"level": level, "reason": reason}) if is_worse else self.verdict
+        return replace(self, verdict=verdict, warnings=[*self.warnings, reason])
 
 
-def measure(subject: Subject, original: Original, trials: Trials) -> Findings:
+def measure(subject: Subject, reference: Reference, trials: Trials) -> Findings:
     every = [*trials.counted, *trials.spot_checks]
-    reference = original.run([trial.inputs for trial in every])
-    usable = [(trial, want) for trial, want in zip(every, reference.outputs, strict=True) if want is not None]
-    if any(want is None for want in reference.outputs[: len(trials.counted)]):
+    wanted = [reference(trial.inputs) for trial in every]
+    usable = [(trial, want) for trial, want in zip(every, wanted, strict=True) if want is not None]
+    if any(want is None for want in wanted[: len(trials.counted)]):
         reason = f"The source model cannot run on {trials.description}: an index is out of range. Give real samples."
         return Findings(Verdict(level="unmeasured", reason=reason))
 
@@ -67,7 +75,7 @@ def measure(subject: Subject, original: Original, trials: Trials) -> Findings:
     inputs, counted = [trial.inputs for trial, _ in usable], range(len(trials.counted))
     yardstick = Yardstick(subject.graph, inputs, [want for _, want in usable])
     own = unseen = yardstick.score({number: results[number] for number in counted})
-    if subject.twin_outputs:
+    if subject.twin_outputs and trials.are_held:
         twin = {n: _shaped_as(results[n], outputs, subject.graph) for n, outputs in enumerate(subject.twin_outputs)}
         unseen = [max(pair, key=lambda score: score.error) for pair in zip(own, yardstick.score(twin), strict=True)]
     evidence = grading.Evidence(

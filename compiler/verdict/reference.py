@@ -6,16 +6,17 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+import threading
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from compiler.compare import Arrays
 from compiler.errors import CompileError
 from compiler.importers import ImportedModel
-from compiler.importers.files import ModelFile, open_model
+from compiler.importers.files import open_model
 from compiler.ir.graph import Graph
 from compiler.ir.ops import evaluate
 from compiler.options import CompileOptions
@@ -34,68 +35,81 @@ class RuntimeFailure(Exception):
     """The message is a clause."""
 
 
-@dataclass(frozen=True)
 class Reference:
-    name: str
-    outputs: list[Arrays | None]
-    """For each sample; None if the model cannot take it, as when noise stands for indices."""
-    warnings: list[str]
+    """The model as the user gave it, loaded once in a child process. If that fails, the imported graph takes over."""
 
+    def __init__(self, model: Path | bytes, imported: ImportedModel, options: CompileOptions) -> None:
+        self._model, self._graph = model, imported.graph
+        self._before, self._after = surroundings(imported.graph, options, imported.layout)
+        self._child: subprocess.Popen[bytes] | None = None
+        self.name = ""
+        self.warnings: list[str] = []
 
-@dataclass(frozen=True)
-class Original:
-    """The model as the user gave it."""
+    def __enter__(self) -> Self:
+        return self
 
-    model: Path | bytes
-    imported: ImportedModel
-    options: CompileOptions
+    def __exit__(self, *_: object) -> None:
+        if self._child:
+            with suppress(OSError), self._child:
+                self._child.kill()
+            self._child = None
 
-    def run(self, samples: Sequence[Arrays]) -> Reference:
-        """`samples` are as the kmodel is fed."""
-        before, after = surroundings(self.imported.graph, self.options, self.imported.layout)
-        fed, file = [evaluate(before, sample) for sample in samples], open_model(self.model)
-        name, warnings = RUNTIME_NAMES[file.format], []
-        results: Sequence[Arrays | None]
+    def __call__(self, sample: Arrays) -> Arrays | None:
+        """`sample` is as the kmodel is fed. None if the model cannot take it, as when noise stands for indices."""
+        fed = evaluate(self._before, sample)
+        if self.name != IMPORTED_GRAPH:
+            try:
+                return _arranged(self._after, self._on_its_runtime(fed))
+            except (RuntimeFailure, CompileError) as failure:
+                cause = " ".join(str(failure).split())[:CAUSE_LENGTH].rstrip(".")
+                self.warnings.append(
+                    f"{self.name} could not run the model, so the kmodel was compared with {IMPORTED_GRAPH}. A fault "
+                    f"in reading the model would not show. The cause: {cause}."
+                )
+                self.name = IMPORTED_GRAPH
+                self.__exit__()
         try:
-            results = self._on_its_runtime(file, fed)
-        except RuntimeFailure as failure:
-            cause = " ".join(str(failure).split())[:CAUSE_LENGTH].rstrip(".")
-            warnings.append(
-                f"{name} could not run the model, so the kmodel was compared with {IMPORTED_GRAPH}. A fault in "
-                f"reading the model would not show. The cause: {cause}."
-            )
-            name, results = IMPORTED_GRAPH, [self._on_the_imported_graph(inputs) for inputs in fed]
-        return Reference(
-            name, [None if outputs is None else _arranged(after, outputs) for outputs in results], warnings
-        )
-
-    def _on_its_runtime(self, file: ModelFile, samples: Sequence[Arrays]) -> list[Arrays]:
-        graph, seconds = self.imported.graph, SECONDS_PER_SAMPLE * len(samples)
-        try:
-            handover = hand_over(file, graph)
-            child = subprocess.run(
-                [sys.executable, "-P", runtimes.__file__],
-                input=pickle.dumps((file.format, handover.model, handover.inputs, handover.outputs, samples)),
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
-                capture_output=True,
-                timeout=seconds,
-            )
-        except CompileError as error:
-            raise RuntimeFailure(str(error)) from None
-        except subprocess.TimeoutExpired:
-            raise RuntimeFailure(f"it took over {seconds} s") from None
-        if child.returncode:
-            raise RuntimeFailure(f"it crashed with status {child.returncode}")
-        if isinstance(results := pickle.loads(child.stdout), str):
-            raise RuntimeFailure(results)
-        with np.errstate(all="ignore"):
-            return [[x.astype(y.dtype) for x, y in zip(each, graph.outputs, strict=True)] for each in results]
-
-    def _on_the_imported_graph(self, inputs: Arrays) -> Arrays | None:
-        try:
-            return evaluate(self.imported.graph, inputs)
+            return _arranged(self._after, evaluate(self._graph, fed))
         except IndexError:
             return None
+
+    def _on_its_runtime(self, inputs: Arrays) -> Arrays:
+        messages: list[Any] = [inputs]
+        if self._child is None:
+            file = open_model(self._model)
+            self.name = RUNTIME_NAMES[file.format]
+            handover = hand_over(file, self._graph)
+            messages.insert(0, (file.format, handover.model, handover.inputs, handover.outputs))
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", runtimes.__file__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+            )
+        if isinstance(outputs := _ask(self._child, messages), str):
+            raise RuntimeFailure(outputs)
+        with np.errstate(all="ignore"):
+            return [x.astype(y.dtype) for x, y in zip(outputs, self._graph.outputs, strict=True)]
+
+
+def _ask(child: subprocess.Popen[bytes], messages: list[Any]) -> Any:
+    assert child.stdin and child.stdout
+    deadline = threading.Timer(SECONDS_PER_SAMPLE, child.kill)
+    deadline.start()
+    try:
+        with suppress(BrokenPipeError):  # it may have left a reason
+            for message in messages:
+                pickle.dump(message, child.stdin)
+            child.stdin.flush()
+        return pickle.load(child.stdout)
+    except (EOFError, OSError, pickle.UnpicklingError):
+        status = child.wait()
+        deadline.join(0.1)
+        late = f"it took over {SECONDS_PER_SAMPLE} s"
+        raise RuntimeFailure(f"it crashed with status {status}" if deadline.is_alive() else late) from None
+    finally:
+        deadline.cancel()
 
 
 def _arranged(after: Graph, outputs: Arrays) -> Arrays:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from compiler.calibration.holdout import Split, Subset
+from compiler.calibration.holdout import MOST_HELD, Split, Subset
 from compiler.compare import Arrays
 from compiler.ir.dims import resolve
 from compiler.ir.graph import Graph, Node, Variant
@@ -39,10 +39,33 @@ class Trials:
     caveat: str = ""
     """Why they cannot speak for real inputs, and the remedy."""
     is_made_up: bool = False
+    are_held: bool = False
+    """The counted ones start with the calibration samples that were held back."""
 
 
-def choose_trials(variants: Sequence[Variant], split: Split, is_noise: bool, sets_ranges: bool) -> Trials:
-    """`is_noise` says that the user's samples look like noise; `sets_ranges`, that this compile calibrates."""
+def choose_trials(
+    variants: Sequence[Variant],
+    split: Split,
+    is_noise: bool,
+    sets_ranges: bool,
+    evaluation: Callable[[int], Iterable[Arrays]] | None = None,
+) -> Trials:
+    """`is_noise` says that the user's samples look like noise; `sets_ranges`, that this compile calibrates.
+
+    `evaluation` gives up to so many samples of an evaluation set. They join the held samples, which still count in
+    case the two sets overlap.
+    """
+    trials = _from_calibration(variants, split, is_noise, sets_ranges)
+    unseen = enumerate(evaluation(MOST_HELD) if evaluation else (), 1)
+    if not (more := [Trial(f"one of the evaluation samples ({number})", x) for number, x in unseen]):
+        return trials
+    description = f"{len(more)} samples from across the evaluation data"
+    if trials.caveat:
+        return Trials(more, list(_other_sizes(variants, more)), description)
+    return replace(trials, counted=trials.counted + more, description=f"{description}, and {trials.description}")
+
+
+def _from_calibration(variants: Sequence[Variant], split: Split, is_noise: bool, sets_ranges: bool) -> Trials:
     graph, total = variants[-1].graph, len(split.every)
     caveat = "Noise says little about real inputs: give a few dozen real samples as calibration."
     if not total:
@@ -62,7 +85,13 @@ def choose_trials(variants: Sequence[Variant], split: Split, is_noise: bool, set
     if sets_ranges and split.held and any(n.op in (*SINGULAR, "where") and n.type.size > 1 for n in graph.nodes):
         checks = _numbered(split.fitting.spread(TOUCHY_SAMPLES))
     checks += _other_sizes(variants, [*counted, *checks])
-    return Trials(counted, checks, description + ", which look like random noise" * is_noise, caveat)
+    return Trials(
+        counted,
+        checks,
+        description + ", which look like random noise" * is_noise,
+        caveat,
+        are_held=chosen is split.held,
+    )
 
 
 def _numbered(samples: Subset) -> list[Trial]:

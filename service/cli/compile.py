@@ -12,7 +12,7 @@ from typer import Argument, Option
 from compiler.options import parse_options
 from service.cli import files, new_app
 from service.cli.flags import SpacedNumbers, flag_values, with_option_flags
-from service.cli.local import LocalCompile
+from service.cli.local import Data, LocalCompile
 from service.cli.progress import progress_bar, summary
 from service.starters.presets import PRESETS, preset_options
 
@@ -30,6 +30,12 @@ def compile_command(
         list[Path] | None,
         Option("--calibration", "--dataset", metavar="PATH", help="A file, folder, zip, list or data.yaml. Repeats."),
     ] = None,
+    evaluation: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="PATH", help="A data.yaml, a folder for each class, or unlabelled data, to score the kmodel on."
+        ),
+    ] = None,
     preset: Annotated[str | None, Option(metavar="|".join(PRESETS), help="Options for a kind of model.")] = None,
     options: Annotated[Path | None, Option(help="A JSON file of options. Flags override it.")] = None,
     quant_scheme: Annotated[Path | None, Option(exists=True, dir_okay=False, help="A QuantScheme.json.")] = None,
@@ -40,8 +46,8 @@ def compile_command(
     **flags: Any,
 ) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sources = calibration or []
-    files.check_inputs(sources)
+    data = Data(calibration or [], evaluation or [], quant_scheme)
+    files.check_inputs(sources := [*data.calibration, *data.evaluation])
     files.check_outputs([output, report, bundle], [model, options, quant_scheme, *sources], to_make=dump_dir)
     given = parse_options(files.read(options)).model_dump(exclude_unset=True) if options else {}
     given |= flag_values(flags)
@@ -55,7 +61,7 @@ def compile_command(
         chosen = parse_options(implied | (preset_options(preset, job.inspect) if preset else {}) | given)
         try:
             with progress_bar() as on_progress:
-                kmodel, findings = job.run(chosen, sources, quant_scheme, on_progress)
+                kmodel, findings = job.run(chosen, data, on_progress)
         except Exception:  # not Ctrl-C, which leaves nothing behind
             if dump_dir and (dumps := job.dumps()):
                 files.write_together(_dump_files(dump_dir, dumps))

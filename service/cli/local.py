@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import compiler
 from compiler.options import CompileOptions
@@ -10,6 +10,14 @@ from service.cli.progress import OnProgress
 
 if TYPE_CHECKING:
     from compiler.report.summary import ModelSummary
+
+
+class Data(NamedTuple):
+    """What comes with the model."""
+
+    calibration: list[Path]
+    evaluation: list[Path]
+    quant_scheme: Path | None
 
 
 class LocalCompile:
@@ -22,15 +30,14 @@ class LocalCompile:
 
         return inspect_model(self._model)
 
-    def run(
-        self, options: CompileOptions, calibration: list[Path], quant_scheme: Path | None, on_progress: OnProgress
-    ) -> tuple[bytes, dict[str, Any]]:
+    def run(self, options: CompileOptions, data: Data, on_progress: OnProgress) -> tuple[bytes, dict[str, Any]]:
         self._options = options
         self._result = compiler.compile_model(
             self._model,
             options,
-            calibration or None,
-            quant_scheme=quant_scheme,
+            data.calibration or None,
+            quant_scheme=data.quant_scheme,
+            evaluation=data.evaluation,
             on_progress=on_progress,
             on_dump=self._dumps.__setitem__,
             cost_server=os.environ.get("KPUFORGE_COST_SERVER_URL") or None,

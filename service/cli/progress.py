@@ -41,6 +41,14 @@ def summary(report: Mapping[str, Any], output: Path) -> str:
         part = " in its worst part" if entry.get("parts") else ""
         text = f"{printable(entry['name'])}: error {entry['error']:.4f}{part}, cosine {entry['cosine']:.5f}"
         rows.append(("accuracy", text if simulated is None else f"{text}, {simulated:.5f} on the simulator"))
+    if evaluation := report.get("evaluation"):
+        for metric in evaluation["metrics"]:
+            beside = (
+                "with the float model" if metric["name"] == "agreement" else f"(float model: {metric['float']:.1%})"
+            )
+            rows.append(
+                ("metric", f"{metric['name']} {metric['kmodel']:.1%} {beside}, on {evaluation['samples']} samples")
+            )
     verdict = report.get("verdict") or {}  # an older server gives none
     if verdict:
         rows.append(("verdict", f"{verdict['level']}. {printable(verdict['reason'])}"))

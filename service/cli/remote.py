@@ -10,6 +10,7 @@ from typer import Exit
 
 from compiler.errors import CompileError
 from compiler.options import CompileOptions
+from service.cli.local import Data
 from service.cli.progress import OnProgress
 from service.client import Client, ClientError, JobFailed, ServerFault
 from service.schemas import Job, Model
@@ -26,11 +27,11 @@ class RemoteCompile:
         self._uploaded = self._client.upload_model(self._path)
         return self._uploaded
 
-    def run(
-        self, options: CompileOptions, calibration: list[Path], quant_scheme: Path | None, on_progress: OnProgress
-    ) -> tuple[bytes, dict[str, Any]]:
+    def run(self, options: CompileOptions, data: Data, on_progress: OnProgress) -> tuple[bytes, dict[str, Any]]:
         on_progress("upload", 0)
-        self._job = self._client.submit(self._uploaded or self._path, options, calibration, quant_scheme)
+        self._job = self._client.submit(
+            self._uploaded or self._path, options, data.calibration, data.quant_scheme, data.evaluation
+        )
         self._client.wait(self._job, on_progress)
         return self._client.download(self._job), self._client.report(self._job)
 

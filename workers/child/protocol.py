@@ -29,6 +29,8 @@ class Request(BaseModel):
     options: dict[str, Any] = {}
     calibration: list[str] = []
     """Paths within the folder."""
+    evaluation: dict[str, str] = {}
+    """For each path within the folder, the name and folders that its sender gave it."""
     cost_server: str | None = None
 
 

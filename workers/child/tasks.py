@@ -58,12 +58,13 @@ def _compile(request: Request, send: Send) -> dict[str, Any]:
 
     Path(protocol.DUMPS).mkdir()
     model = _checked_model(request)
-    scheme = Path(protocol.SCHEME)
+    scheme, scored = Path(protocol.SCHEME), request.evaluation
     result = compile_model(
         model,
         request.options,
         Upload([Path(path) for path in request.calibration]) if request.calibration else None,
         quant_scheme=scheme if scheme.exists() else None,
+        evaluation=Upload(list(map(Path, scored)), list(scored.values())) if scored else None,
         on_progress=lambda stage, fraction: send(Message(progress=(stage, fraction))),
         on_dump=keep_dump,
         cost_server=request.cost_server,
@@ -96,13 +97,13 @@ def _checked_model(request: Request) -> bytes:
 def _check_archives(request: Request) -> None:
     """Goes by each zip's index, which its reader never reads beyond."""
     count = size = 0
-    for path in map(Path, [protocol.MODEL, *request.calibration]):
+    for path in map(Path, [protocol.MODEL, *request.calibration, *request.evaluation]):
         try:
             with zipfile.ZipFile(path) as archive:
                 sizes = [member.file_size for member in archive.infolist() if not member.is_dir()]
         except (zipfile.BadZipFile, ValueError, NotImplementedError):
             sizes = [path.stat().st_size]  # Its reader says what, if anything, is wrong with it.
-        if str(path) != protocol.MODEL:
+        if str(path) != protocol.MODEL and str(path) not in request.evaluation:
             count += 1 if path.suffix.lower() == ".npz" else len(sizes)
         size += sum(sizes)
     limits = request.limits

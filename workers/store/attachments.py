@@ -10,7 +10,7 @@ from sqlalchemy import Connection, insert, select, update
 from workers.store.files import Blob
 from workers.store.tables import job_files, jobs
 
-Role = Literal["calibration", "scheme", "result", "dump"]
+Role = Literal["calibration", "evaluation", "scheme", "result", "dump"]
 """`scheme` is an uploaded quant scheme. A `result` has one of the names in `workers.child.protocol`."""
 
 

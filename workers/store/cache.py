@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, select
 
 import compiler
 from compiler.options import CompileOptions
-from workers.store.attachments import attach, attached
+from workers.store.attachments import Role, attach, attached
 from workers.store.database import Now
 from workers.store.files import Blob
 from workers.store.history import Record, change
@@ -32,15 +32,14 @@ def compiler_build() -> str:
 def content_key(
     owner: str,
     model: Blob,
-    calibration: Sequence[Blob],
-    scheme: Sequence[Blob],
+    data: Mapping[Role, Sequence[Blob]],
     options: CompileOptions,
     cost_server: str | None,
 ) -> str:
     """Equal for jobs that must give the same result. The owner is part of it: a hit would reveal another's job."""
     # Names count: a list picks files by them, and they tell a photo's mask or cache from a sample.
-    data = [(blob.digest, blob.name) for blob in calibration]
-    parts = [owner, model.digest, data, [blob.digest for blob in scheme], options.model_dump(), cost_server]
+    files = {role: [(blob.digest, blob.name * (role != "scheme")) for blob in blobs] for role, blobs in data.items()}
+    parts = [owner, model.digest, files, options.model_dump(), cost_server]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 

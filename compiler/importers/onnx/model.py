@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from compiler.errors import CompileError
 from compiler.importers.files import OpenNeighbour
+from compiler.importers.metadata import Metadata
 from compiler.importers.onnx.algebra import cast
 from compiler.importers.onnx.proto import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 from compiler.importers.onnx.scope import Library, Scope, captures, op_name, opset_of
@@ -71,6 +72,7 @@ def read_onnx(data: bytes, open_neighbour: OpenNeighbour) -> SourceModel:
         enter=lambda name, node: cast(node, F32) if node.dtype.kind == "f" else node,
         leave=leave,
         quantised=_is_quantised(graph, nodes),
+        metadata=Metadata.of({entry.key: entry.value for entry in model.metadata_props}),
         warnings=warnings,
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from compiler.importers.metadata import tflite_metadata
 from compiler.importers.source import SourceModel, SourceNode, SourceTensor
 from compiler.importers.tflite import arithmetic, control, images, indexing, movement, recurrent, reductions  # noqa: F401
 from compiler.importers.tflite.flatbuffer import damaged
@@ -34,6 +35,7 @@ def read_tflite(data: bytes) -> SourceModel:
         enter=lambda name, node: enter(tensors[name], node),
         leave=lambda name, node: leave(tensors[name], node),
         quantised=any(y.grid and not len(y.data) and op.name != "DENSIFY" for op in main.operators for y in op.outputs),
+        metadata=tflite_metadata(data),
         warnings=lowering.warnings,
     )
 

@@ -52,6 +52,6 @@ def compile_for_kpu(job: Job, options: CompileOptions, trace: Trace) -> Outcome:
         trace.graph(outlined[-1].graph, "outlined")
         if options.dump_asm and functions:
             trace.dump("asm", "\n".join(f"function {n}:\n{isa.listing(f.text)}" for n, f in enumerate(functions)))
-    build = KpuBuild(placement, assessment, outlined, job.has_scheme_file, len(samples), job.measured_on)
+    build = KpuBuild(placement, assessment, outlined, job.has_scheme_file, len(samples), job.trials.description)
     modules = [kpu_module(functions, module.rdata.to_bytes())] if functions else []
     return kpu_outcome(build, modules, exported, options, trace)

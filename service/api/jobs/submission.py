@@ -28,6 +28,12 @@ JOB_FIELDS = MODEL_FIELDS | {
     "model_id": FormField("text", "In place of `model`: one that is already uploaded."),
     "calibration": FormField("files", "Images, WAV, `.npz`, `.npy`, `.bin`, or zips of them. The extension counts."),
     "calibration_from": FormField("text", "A job whose calibration files to use, before any that are uploaded."),
+    "evaluation": FormField(
+        "files",
+        "A data set to score the kmodel on: a zip, or files whose names keep their folders.",
+        keeps_folders=True,
+    ),
+    "evaluation_from": FormField("text", "A job whose evaluation files to use, if none are uploaded."),
     "options": FormField("text", "A JSON object; `/v1/capabilities` has its schema."),
     "quant_scheme": FormField("file", "Ranges and types to use in place of calibration."),
     "quant_scheme_from": FormField("text", "A job whose uploaded quant scheme to use, if none is uploaded."),
@@ -63,7 +69,9 @@ def add_job(server: Context, user: User, form: Form, idempotency_key: str | None
             *form.files.get("calibration", ()),
         ]
         scheme = form.files.get("quant_scheme") or _borrow(db, user, form.text("quant_scheme_from"), "scheme")
-        key = cache.content_key(user.name, model, calibration, scheme, options, server.settings.cost_server_url)
+        evaluation = form.files.get("evaluation") or _borrow(db, user, form.text("evaluation_from"), "evaluation")
+        data: dict[Role, Sequence[Blob]] = {"calibration": calibration, "scheme": scheme, "evaluation": evaluation}
+        key = cache.content_key(user.name, model, data, options, server.settings.cost_server_url)
         if earlier := _earlier_job(db, user, idempotency_key):
             if earlier.content_key != key:
                 raise HTTPException(422, f"That Idempotency-Key belongs to a different request, job {earlier.id}.")
@@ -81,7 +89,7 @@ def add_job(server: Context, user: User, form: Form, idempotency_key: str | None
             "idempotency_key": idempotency_key,
         }
         db.execute(insert(jobs).values(created_at=Now()), row)
-        attach(db, job_id, {"calibration": calibration, "scheme": scheme})
+        attach(db, job_id, data)
         [job] = change(db, jobs.c.id == job_id)
         quotas.check_queue(db, user, server.settings)
         quotas.check_storage(db, user, server.settings)

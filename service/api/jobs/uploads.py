@@ -23,12 +23,14 @@ from workers.store.files import LocalBlob
 
 _MAX_TEXT_BYTES = MB
 _MAX_NAME_BYTES = 160
+_MAX_FOLDERS = 8
 
 
 @dataclass(frozen=True)
 class FormField:
     kind: Literal["text", "file", "files"]
     description: str
+    keeps_folders: bool = False
 
 
 @dataclass
@@ -95,10 +97,17 @@ def plain_name(given: str) -> str:
     return name if name.strip(".") else "unnamed"
 
 
+def plain_path(given: str) -> str:
+    """With its last folders, which are only ever matched as text."""
+    parts = [part for part in given.replace("\\", "/").split("/") if part.strip(".")]
+    return "/".join(map(plain_name, parts[-_MAX_FOLDERS:])) or "unnamed"
+
+
 class _Reader:
     def __init__(self, fields: Mapping[str, FormField], folder: Path, limits: Limits) -> None:
         self._fields, self._folder, self._limits = fields, folder, limits
         self._parts = 0
+        self._most_parts = sum(limits.max_files if entry.kind == "files" else 1 for entry in fields.values()) + 1
         self.form = Form()
         self.complete = False
         self._begin_part()
@@ -137,7 +146,7 @@ class _Reader:
             raise HTTPException(422, f'The field "{self._name}" is given twice; it takes one value.')
         self._parts += 1
         too_many = kind == "files" and len(self.form.files.get(self._name, ())) >= self._limits.max_files
-        if too_many or self._parts > self._limits.max_files + len(self._fields):
+        if too_many or self._parts > self._most_parts:
             limit = f"{self._limits.max_files} files {named('max_files')}"
             raise HTTPException(413, f"This server allows {limit}. A hundred varied samples are enough.")
         if kind != "text":
@@ -155,7 +164,8 @@ class _Reader:
             if isinstance(sink, io.BytesIO):
                 self.form.texts[self._name] = sink.getvalue()
             elif self._file_name:
-                blob = LocalBlob(plain_name(self._file_name), self._hash.hexdigest(), sink.tell(), Path(sink.name))
+                name = (plain_path if self._fields[self._name].keeps_folders else plain_name)(self._file_name)
+                blob = LocalBlob(name, self._hash.hexdigest(), sink.tell(), Path(sink.name))
                 self.form.files.setdefault(self._name, []).append(blob)
             elif sink.tell():  # With neither name nor content, it is a browser's file input left empty.
                 raise HTTPException(422, f'"{self._name}" must be a file. With curl, write -F {self._name}=@FILE.')
