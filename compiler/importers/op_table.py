@@ -44,6 +44,7 @@ def render() -> str:
 
 `kpuforge inspect MODEL` lists the nodes that cannot be compiled, and the `output_names` that cut the model before them.
 An op on this page compiles; the report says whether it runs on the KPU or the CPU.
+`compiler/targets/k230/ops/` has a file for each kind that the KPU runs.
 
 A shape, axis, pad or count may follow from constants and input shapes, but not from the data. Floats of every width
 are computed as float32. Float16 inputs and outputs keep their type; float64 and bfloat16 ones become float32.

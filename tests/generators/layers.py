@@ -233,6 +233,8 @@ class Draw:
         shape = x.type.fixed_shape[axis:]
         if math.prod(shape) < 8:
             raise InvalidNode("the variance of so few values is ill-conditioned")
+        if x.op == "fake_quant":
+            raise InvalidNode("values that lie within a step of each other make it so too")
         return make("layer_norm", x, self.constant(shape), self.constant(shape), axis=axis, epsilon=1e-5)
 
     def rms_norm(self, x: Node) -> Node:

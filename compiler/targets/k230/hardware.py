@@ -8,12 +8,13 @@ from __future__ import annotations
 # The GLB, which is the on-chip memory that every unit reads and writes.
 LINE_BYTES = 32
 GLB_BYTES = 131_021 * LINE_BYTES
+"""The chip has 131,072 lines, but the vendor's code is never seen to use the last few."""
 ARGUMENT_TABLE_BYTES = 512
 """At its start, the runtime writes the DDR address of each argument."""
 MAX_ARGUMENTS = ARGUMENT_TABLE_BYTES // 4 - 2
 """Inputs and outputs of one function. The table also points at .rdata, and has one spare entry."""
 SEGMENT_SHIFT = 28
-"""The bits of a GLB address above this many choose a segment."""
+"""The bits of a GLB address above this many choose a segment, which is a window on the GLB that the code sets up."""
 MAX_DIM = 0xFFFF
 """Of any side in a shape or stride register."""
 
@@ -28,7 +29,7 @@ PSUM_HALF_PIXELS, PSUM_HALF_BYTES = 512, 2048
 MAX_KERNEL_ROWS, MAX_KERNEL_COLUMNS, MAX_STRIDE = 31, 4, 31
 """Of one pass. A larger kernel takes several."""
 MAX_WEIGHT_LOAD = 23_808
-"""Elements in one l2_load_w."""
+"""Elements in one l2_load_w: the most seen, not a known limit."""
 
 HINGE_BYTES = 14
 """One channel's row in a table of ACT0 or ACT1: a knee, two slopes, two biases and two bounds, in float16."""

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 from playwright.sync_api import expect
 
-from compiler.targets.k230.hardware import CLOCK_HZ
+from compiler.targets.k230.timing import CLOCK_HZ
 from service.client import Client
 from tests.user_files import FRAMES, kpuforge, save_convolution
 

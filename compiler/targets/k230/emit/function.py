@@ -27,16 +27,17 @@ from compiler.targets.k230.schedule.residency import settle
 from compiler.targets.k230.schedule.synchronise import with_ccrs, with_fences
 
 BUDGETS = ((3100 << 10, 3), (2500 << 10, 4), (1500 << 10, 6), (0, 12))
-"""Bytes for resident tensors, and into how many bands the rest is divided. Each is tried if the last is fragmented."""
+"""Bytes for resident tensors, and into how many shares the rest of the GLB is divided; a band may fill one share.
+Each pair is tried if the buffers did not fit with the one before."""
 UNITS = {"load": "DMA", "store": "DMA", "pu": "PU", "act1": "ACT1", "mfu": "MFU", "ai2d": "AI2D"}
 
 Merge = Callable[[Sequence[Work]], list[Group]]
 """Groups a function's works. Each buffer's home says where it would lie if nothing were merged."""
 
 
-def room_beside(resident: int, bands: int = BUDGETS[0][1]) -> int:
+def room_beside(resident: int, shares: int = BUDGETS[0][1]) -> int:
     """The bytes for one band, and for the constants that its layers keep."""
-    return max(hw.GLB_BYTES - resident, 0) // bands
+    return max(hw.GLB_BYTES - resident, 0) // shares
 
 
 def unmerged(works: Sequence[Work]) -> list[Group]:
@@ -65,9 +66,9 @@ def compile_region(region: Region, rdata: Rdata, serial: bool, merge: Merge) -> 
     """If tensors spill, the function has one more output, which serves as scratch."""
     inputs = tuple(x.inputs[0].type if x.op == "to_kpu" else x.type for x in region.inputs)
     outputs = tuple(y.type for y in region.outputs)
-    for budget, bands in BUDGETS:
+    for budget, shares in BUDGETS:
         try:
-            program, scratch = _emit(plan(region, rdata), rdata, merge if budget else unmerged, budget, bands)
+            program, scratch = _emit(plan(region, rdata), rdata, merge if budget else unmerged, budget, shares)
             break
         except DoesNotFit as error:
             culprit = error
@@ -102,11 +103,11 @@ def _finish(
     return Compiled(KpuFunction(assemble(code), inputs, outputs), order.cycles, _usage(program.tasks))
 
 
-def _emit(works: Sequence[Work], rdata: Rdata, merge: Merge, budget: int, bands: int) -> tuple[Program, int]:
+def _emit(works: Sequence[Work], rdata: Rdata, merge: Merge, budget: int, shares: int) -> tuple[Program, int]:
     settle(unmerged(works), budget)
     groups, program = merge(works), Program(rdata)
     for group, resident in zip(groups, settle(groups, budget), strict=True):
-        program.constant_budget = room = room_beside(resident, bands)
+        program.constant_budget = room = room_beside(resident, shares)
         group.emit(program, room)
     return program, allocate(program.buffers)
 

@@ -15,10 +15,12 @@ class Task:
     """Instructions that are issued together: one transfer, one MFU step or one pass of the PU."""
 
     queue: str
+    """Tasks of one queue run in order. `UNITS` in `function.py` lists them."""
     instructions: Sequence[Instruction]
     cycles: int
     signal: str | None
-    """The engine whose step ends last. None for a pass that only accumulates: its tile's last pass speaks for it."""
+    """The engine whose step ends last, from `ENGINES` in `program.py`. None for a pass that only accumulates: its
+    tile's last pass speaks for it."""
     layer: str = ""
     ddr_bytes: int = 0
     macs: int = 0

@@ -42,8 +42,8 @@ PDP0_OVERHEAD = 7 / 6
 """A depthwise layer's tiles overlap by their halo, and so take about this much longer than one tile would."""
 
 
-def row_limit(lines: int) -> str | None:
-    return "one output's weights overflow the GLB" if lines * hw.PU_INPUTS > MAX_BLOCK_BYTES else None
+def row_limit(weights_per_lane: int) -> str | None:
+    return "one output's weights overflow the GLB" if weights_per_lane * hw.PU_INPUTS > MAX_BLOCK_BYTES else None
 
 
 def weight_limits(node: Node) -> str | None:
@@ -214,7 +214,7 @@ class Conv(Filtered):
         (needed,) = self.needs(box, [shape])
         dense = source.strides[2], target.strides[2]
         sites = []
-        for rows, spread in self._bands(box, shape):
+        for rows, spread in self._row_spans(box, shape):
             tiling = best_tiling(self.problem(shape, shape_of((*box[:2], rows, box[3])), dense, spread))
             for image in pieces(box[0], 1):
                 plane = source((*relative((image,), needed[:1]), *map(range, source.shape[1:])))
@@ -230,7 +230,7 @@ class Conv(Filtered):
         """What the PU computes for this area of the layer's result."""
         return area
 
-    def _bands(self, box: Box, shape: Shape) -> list[tuple[range, bool]]:
+    def _row_spans(self, box: Box, shape: Shape) -> list[tuple[range, bool]]:
         """Rows of the result, and whether they spread the kernel's rows: that cannot add padding above or below."""
         if not self.spreads_rows:
             return [(box[2], False)]
@@ -242,8 +242,8 @@ class Conv(Filtered):
 
         start = next((row for row in box[2] if inside(row)), box[2].stop)
         stop = next((row + 1 for row in reversed(box[2]) if inside(row)), start)
-        bands = (range(box[2].start, start), False), (range(start, stop), True), (range(stop, box[2].stop), False)
-        return [band for band in bands if band[0]]
+        spans = (range(box[2].start, start), False), (range(start, stop), True), (range(stop, box[2].stop), False)
+        return [span for span in spans if span[0]]
 
     def _fills(self, area: tuple[range, range], held: Box, each_piece: bool, spread: bool) -> list[Fill]:
         def spans(taps: Sequence[range]) -> list[range]:

@@ -33,8 +33,6 @@ class ConvTable(Conv):
     table: Elementwise
     table_name: str
 
-    unit = "PU+ACT1"
-
     @staticmethod
     def of(conv: Conv, table: Elementwise, name: str) -> ConvTable:
         return ConvTable(**conv.parameters, table=table, table_name=name)
@@ -75,8 +73,6 @@ def feeds_pdp0(conv: Conv) -> bool:
 class ConvDepthwise(Conv):
     depthwise: Conv
     depthwise_name: str
-
-    unit = "PU+PDP0"
 
     @staticmethod
     def of(conv: Conv | None, depthwise: Conv, name: str) -> ConvDepthwise:

@@ -1,8 +1,9 @@
 """How a KPU op is declared.
 
-An op's file holds all that the back end knows of it, and ends in a `KpuOp` that names those parts. The stages walk the
-graph and call them. An op that is made of others needs only `decompose`; `softmax.py` is a short one. An op with a
-unit of its own also has a `Layer`, which holds its arithmetic and its code; `transpose.py` is a short one.
+An op's file ends in a `KpuOp` that names its parts. The stages walk the graph and call them. An op that is made of
+others needs only `decompose`; `softmax.py` is a short one. An op with a unit of its own also has a `Layer`, which holds
+its arithmetic and its code, as in `pool.py`. What ties neighbours together is decided outside the op's file: their
+scales in `precision/formats.py`, and which of them share storage in `schedule/plan.py`.
 """
 
 from __future__ import annotations
@@ -41,7 +42,8 @@ class KpuOp:
     limits: Callable[[Node], str | None] = lambda node: None
     """Why this node must stay on the CPU, as a clause for the report."""
     decompose: Callable[[Node], Node | None] = lambda node: None
-    """An equal node made of other KPU ops, or None if this one is fine as it is."""
+    """An equal node made of other KPU ops, or None if this one is fine as it is. The parts skip `narrow` and
+    `limits`, so this op's own must cover them."""
     layout: Callable[[LayoutBuilder, Node], Placed] = LayoutBuilder.elementwise
     """The node at rank 4, with its operands in the slots that its unit needs."""
     fuse: Callable[[Node], Node] = lambda node: node
@@ -49,7 +51,7 @@ class KpuOp:
     fold: Callable[[Hinge, Node], Hinge | None] | None = None
     """For a pointwise op: the hinge before it followed by this node, if that is still a hinge."""
     cycles: Callable[[Node, bool], float] = lambda node, wide: timing.mfu_work(node.type.size)
-    """Of the node as laid out, with a 16-bit operand or not. Most ops make one pass over their result on the MFU."""
+    """Of the node as laid out, and `wide` if an operand has 16 bits. Most ops go once over their result, on the MFU."""
     lower: Callable[[LayerBuilder, Node, Format], Node] = _not_lowered
     """Its integer form, which gives its result in the given format."""
 

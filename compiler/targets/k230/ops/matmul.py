@@ -114,7 +114,6 @@ class MatMul(Layer):
     shift: int
     dtype: np.dtype
 
-    unit = "PU"
     grain = 512 << 10
 
     def evaluate(self, *operands: np.ndarray) -> np.ndarray:

@@ -99,7 +99,6 @@ class Pool(Layer):
     count_pads: bool
     source: Source
 
-    unit = "PDP1"
     row_bytes = hw.LINE_BYTES
     grain = MFU_GRAIN
 

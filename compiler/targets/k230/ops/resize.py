@@ -105,7 +105,6 @@ class Resize(Layer):
     source_width: int
     linear: bool
 
-    unit = "AI2D"
     grain = 192 << 10
 
     @property

@@ -68,7 +68,6 @@ def _lower(build: LayerBuilder, node: Node, out: Format) -> Node:
 class Transpose(Layer):
     perm: Shape
 
-    unit = "MFU"
     row_bytes = hw.LINE_BYTES
     grain = MFU_GRAIN
 

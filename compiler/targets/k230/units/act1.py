@@ -112,7 +112,6 @@ class Elementwise(Layer):
     combine: str = "add"
     upsample: tuple[int, int] = (1, 1)
 
-    unit = "ACT1"
     any_strides = True
 
     def evaluate(self, *operands: np.ndarray) -> np.ndarray:

@@ -21,7 +21,6 @@ MFU_GRAIN = 96 << 10
 class Layer(ABC):
     """Works on tensors of rank 4, as they are stored. Arrays hold stored values, as float32."""
 
-    unit: ClassVar[str]
     row_bytes: ClassVar[int] = 1
     """Its operands' rows must start at a multiple of this."""
     any_strides: ClassVar[bool] = False

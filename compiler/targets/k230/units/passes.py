@@ -51,8 +51,6 @@ class Filtered(Layer):
     input_zero: int
     dtype: np.dtype
 
-    unit = "PU"
-
     @property
     def parameters(self) -> dict[str, Any]:
         return {field.name: vars(self)[field.name] for field in fields(Filtered)}
@@ -106,6 +104,7 @@ class TileMaker(NamedTuple):
 
     @property
     def _unseen(self) -> bool:
+        """Whether this block is the first to read its input. The PU works in order, so the others need not wait."""
         return self.block.first_input > 0 or self.block.outputs.start == 0
 
     def _passes(self, tile: Tile, lanes: Lanes, row: int, run: int) -> None:

@@ -20,8 +20,10 @@ from compiler.targets.k230.emit.views import even_size
 Pair = tuple[int, int]
 TILE_CYCLES = 24
 """What issuing a tile's extra instructions is reckoned to cost."""
+WIDTHS = [round(hw.PSUM_PIXELS / 1.25**step) for step in range(32)]
+"""From all of PSUM down to one pixel, each a fifth narrower than the last."""
 WIDTHS_TRIED = 10
-"""Each is a fifth narrower than the last, so these span a factor of seven."""
+"""Of those that fit. They span a factor of seven."""
 
 
 class Problem(NamedTuple):
@@ -35,11 +37,14 @@ class Problem(NamedTuple):
     dense: Pair
     """The widths at which rows of the input, and of the result, follow each other without a gap; else 0."""
     lanes: int
+    """The input channels of one pass."""
     runs: int
     """Loads of `lanes` channels to a tile."""
     taps: int
     pieces: int
+    """Into which the kernel is cut."""
     planes: int
+    """Two if either operand has 16 bits, as the PU takes one byte of it at a time."""
     input_bytes: int
     output_bytes: int
     outputs: int
@@ -54,6 +59,7 @@ class Tiling(NamedTuple):
     """For one block of output channels."""
     size: Pair
     load_each_piece: bool
+    """L1 is filled anew for each piece of the kernel, so that it need not hold the patch of the whole."""
 
 
 def _covered(size: Pair, strides: Pair, extent: Pair, limit: Pair) -> Pair:
@@ -106,7 +112,7 @@ def _total(p: Problem, size: Pair, each_piece: bool) -> int:
 def best_tiling(p: Problem) -> Tiling:
     found = []
     for each_piece in (False, True)[: 1 + (p.pieces > 1)]:
-        limits = {p.size[1], *(round(hw.PSUM_PIXELS / 1.25**k) for k in range(32))}
+        limits = {p.size[1], *WIDTHS}
         widths = sorted({even_size(p.size[1], most) for most in limits}, reverse=True)
         fitting = [width for width in widths if _tile_cycles(p, (1, width), each_piece)]
         for width in fitting[:WIDTHS_TRIED]:
