@@ -107,9 +107,9 @@ def in_bands(computing: float, ddr_bytes: float) -> float:
 
 def in_sequence(work: np.ndarray, loaded_bytes: np.ndarray) -> float:
     """Layers one after another. Each waits for its loads, which can run only so far ahead of it."""
-    done, loads = np.cumsum(work), np.cumsum(loaded_bytes)
-    starved = loads / DDR_BYTES_PER_CYCLE + done[-1] - done + work
-    blocked = done + np.maximum(loads[-1] - loads - PREFETCH_BYTES, 0) / DDR_BYTES_PER_CYCLE
+    done, loading = np.cumsum(work), np.cumsum(loaded_bytes) * on_bus(1)
+    starved = loading + done[-1] - done + work
+    blocked = done + np.maximum(loading[-1] - loading - on_bus(PREFETCH_BYTES), 0)
     return float(max(starved.max(), blocked.max()))
 
 

@@ -35,17 +35,17 @@ class Merger:
 
     def __call__(self, works: Sequence[Work]) -> list[Group]:
         promising = self._promising(works)
-        groups, fired = self._merged(works)
-        if self._promising(works) != promising:  # the cost server has just failed, and must leave no trace
-            groups, fired = self._merged(works)
+        groups, fired = self._merged(works, promising)
+        if (now := self._promising(works)) != promising:  # the cost server has just failed, and must leave no trace
+            groups, fired = self._merged(works, now)
         self.fired.update(fired)
         return groups
 
     def _promising(self, works: Sequence[Work]) -> list[Work]:
         return [work for work in works if self._costs.may_pay(work.target.buffer)]
 
-    def _merged(self, works: Sequence[Work]) -> tuple[list[Group], dict[str, int]]:
-        if not self._promising(works):
+    def _merged(self, works: Sequence[Work], promising: list[Work]) -> tuple[list[Group], dict[str, int]]:
+        if not promising:
             return unmerged(works), {}
         groupings = _Groupings(works, self._costs)
         single = Op("group", name="maker", where=lambda node: len(node.data) == 1)
