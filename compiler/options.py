@@ -97,10 +97,11 @@ class CompileOptions(Preprocessing):
     target_cosine: float | None = _option(
         None, "quantisation", "Raise sensitive layers to int16 until each part of each output reaches this.", gt=0, le=1
     )
-    int16_budget: float = _option(
-        0.15,
+    int16_budget: float | None = _option(
+        None,
         "quantisation",
-        "Share of the estimated latency to spend on int16 for the most sensitive activations; 0 for none.",
+        "Share of the estimated latency to spend on int16 where it helps most; 0 for none. By default 0.15, or up to "
+        "0.6 for a model that needs it.",
         ge=0,
         le=10,
     )

@@ -11,7 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from compiler import buckets, kmodel
-from compiler.calibration import detection_warnings
+from compiler.calibration import detection_warnings, scene_warnings
 from compiler.calibration.holdout import hold_back
 from compiler.importers import import_model
 from compiler.ir.graph import Graph
@@ -123,9 +123,10 @@ def _build(
 
         strict = options.quant_scheme_strict_mode
         scheme, warnings = file.matched([fitted, variants[-1].graph], strict) if file else (Scheme(), [])
-        trace.warnings += warnings + ([] if samples.is_noise else detection_warnings(prepared.source, samples))
+        narrow = [] if samples.is_noise else detection_warnings(prepared.source, samples) or scene_warnings(samples)
+        trace.warnings += warnings + narrow
         scheme = with_carried(scheme, known, optimised.ranges)
-        job = Job(variants, fitted, split, trials, scheme, file is not None, cost_server)
+        job = Job(variants, fitted, split, bool(narrow), trials, scheme, file is not None, cost_server)
         outcome = compile_for_kpu(job, options, trace)
     else:
         outcome = Outcome.on_cpu(variants, options)

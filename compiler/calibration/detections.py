@@ -37,9 +37,9 @@ def detection_warnings(graph: Graph, samples: Sequence[Sample]) -> list[str]:
             return []  # a detection, or these are not probabilities after all
     where = "its calibration data" if len(picks) == len(samples) else f"{len(picks)} calibration samples across the set"
     return [
-        f"The model looks like a detector, and detects nothing in {where}: its best score is {best:.2f}. Ranges from "
-        "empty scenes weaken real detections, and the accuracy figures cannot show it. Add photos that hold the "
-        "objects; if these do, check input_range, mean and std."
+        f"The model looks like a detector, and detects nothing in {where}: its best score is {best:.2f}. The ranges "
+        "were made wider to allow for objects, at some cost in precision, and the accuracy figures cannot show whether "
+        "that is enough. Add photos that hold the objects; if these do, check input_range, mean and std."
     ]
 
 

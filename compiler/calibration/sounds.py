@@ -17,7 +17,7 @@ from compiler.errors import CompileError, quoted
 from compiler.ir.dims import Dim, Expr, highest, lowest
 from compiler.ir.graph import Graph, Node
 from compiler.options import CompileOptions
-from compiler.passes import preprocess
+from compiler.preprocess.steps import own_grid, value_range
 
 MAX_SOUND_BYTES, MAX_SOUND_VALUES = 256 << 20, 1 << 26
 RATES = range(1000, 384_001)
@@ -40,8 +40,8 @@ class SoundReader:
                 'that are fed back in "state", or give .npz files with an array for each name'
             )
         (self._input,) = (x,) = waveforms
-        self._grid = preprocess.own_grid(graph, x)
-        self._range = preprocess.value_range(options.preprocess_inputs.get(x.name, options))
+        self._grid = own_grid(graph, x)
+        self._range = value_range(options.preprocess_inputs.get(x.name, options))
         self._time = max(range(x.rank), key=lambda axis: highest(x.shape[axis]), default=0)
         others = [dim for axis, dim in enumerate(x.shape) if axis != self._time and dim != 1]
         window = highest(x.shape[self._time]) if x.rank else 0

@@ -100,6 +100,13 @@ class Curve:
     links: tuple[Link, ...]
     grid: Grid | None = None
 
+    @property
+    def rise(self) -> float:
+        """The size of an activation's own features, whatever its input: how far it moves between -2 and 2."""
+        with np.errstate(all="ignore"):
+            values = self.exact(np.linspace(-2, 2, 9))
+        return float(np.ptp(values)) if np.isfinite(values).all() and self.links[0].op != "exp" else 0
+
     def exact(self, x: np.ndarray) -> np.ndarray:
         for op, operands, attrs in self.links:
             x = OPS[op].meaning(*(x if value is None else x.dtype.type(value) for value in operands), **attrs)

@@ -9,97 +9,124 @@ methods give one range for a tensor, from a histogram; `Kld` is TensorRT's entro
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from compiler.ir.graph import Node, Variant
+from compiler.ir.graph import Graph, Variant
+from compiler.ir.ops import OPS
 from compiler.ir.types import F32
+from compiler.quant.cancelling import with_room_for_noise
 from compiler.quant.pointwise import Hinge
-from compiler.quant.scheme import Scheme, TensorRange
+from compiler.quant.scheme import TensorRange
 from compiler.quant.statistics import Observed, Sample, kpu_values
 
 BINS, LEVELS = 2048, 256
 """Of a histogram, as in the vendor's calibration; and of an 8-bit tensor."""
 PERCENTILE = 99.99
-FOCUS_CHANNELS = 48
-"""A table's focus is stored in the scheme, so it is kept to three channels for each segment."""
 NARROWEST = 1e-3
 """No channel's range is less than this share of its tensor's."""
 PULLS, MARGINS = (0, 0.12, 0.25, 0.45, 0.7, 1), (1, 1.12, 1.3, 1.6, 2.2, 3)
 """Tried for each tensor: how far its channels' ranges are drawn to the widest, and by what factor they then grow."""
 CLIPPING_WEIGHT = 4.0
 """Clipping errs always the same way, so unlike rounding it does not average out in later layers."""
-NOISE_PER_ELEMENT = 1.875e-10
-"""A pass that only rescales channels must remove this share of noise for each element that it passes over."""
+NARROW_PULL, NARROW_MARGIN = 0.45, 3.0
+"""Taken for every tensor if the samples are narrow. They are all alike then, and cross-validation would ask for none."""
+
+
+class Strain(NamedTuple):
+    """How far a new sample may pass a tensor's range. Each array has a row for its low end and one for its high end."""
+
+    ends: np.ndarray
+    beyond: np.ndarray
+    """How far the worst sample passed the range that the others would have set."""
+    chance: float = 0
+
+    def squared_excess(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Expected, for each channel of a format that holds from `low` to `high`."""
+        spare = np.maximum([self.ends[0] - low, high - self.ends[1]], 0)
+        return (np.maximum(self.beyond - spare, 0) ** 2).sum(0) * self.chance
+
+
+@dataclass(frozen=True)
+class Ranges:
+    tensors: Mapping[str, TensorRange]
+    strains: Mapping[str, Strain]
 
 
 def choose_ranges(
     method: str,
     seen: Mapping[str, Observed],
     weights: Mapping[str, np.ndarray],
+    clipping: Mapping[str, float],
+    is_narrow: bool,
     variants: Sequence[Variant],
     samples: Iterable[Sample],
-) -> Scheme:
+) -> Ranges:
+    """`clipping` is by operand. `is_narrow` says that the samples show too little to judge new inputs by."""
     graphs = [variant.graph for variant in variants]
     limits = {name: (tensor.pooled().low, tensor.pooled().high) for name, tensor in seen.items()}
+    strains = dict.fromkeys(seen, Strain(np.zeros((2, 1)), np.zeros((2, 1))))
     if method == "Channel":
-        clamps = {node.name: node.attrs.get("hinge") for graph in graphs for node in graph.nodes}
-        limits = {name: _by_channel(tensor, weights[name], clamps[name]) for name, tensor in seen.items()}
+        clamps, costs = (
+            {node.name: node.attrs.get("hinge") for g in graphs for node in g.nodes},
+            _at_makers(graphs, clipping),
+        )
+        for name, tensor in seen.items():
+            strains[name] = _by_channel(tensor, weights[name], clamps[name], costs.get(name, 0), is_narrow)
+            limits[name] = strains[name].ends[0], strains[name].ends[1]
     elif method in _CLIPPERS:
         for name, (counts, edges) in _histograms(limits, variants, samples).items():
             first, last = _CLIPPERS[method](counts, edges)
             limits[name] = edges[[first]], edges[[last]]
     ranges = {name: TensorRange(low.astype(F32), high.astype(F32)) for name, (low, high) in limits.items()}
-    tables = (node for graph in graphs for node in graph.nodes if node.op == "kpu_table")
-    focus = {node.name: _focus(seen[node.inputs[0].name], weights[node.name]) for node in tables}
-    operands = (node for graph in graphs for node in graph.nodes if node.op == "kpu_operand")
-    rescaled = (x.name for x in operands if x.name in weights and _pays(x, ranges[x.inputs[0].name], weights[x.name]))
-    return Scheme(ranges, focus=focus, rescaled=tuple(dict.fromkeys(rescaled)), measured=True)
+    return Ranges(with_room_for_noise(graphs, ranges), strains)
 
 
-def _focus(source: Observed, weight: np.ndarray) -> np.ndarray:
-    """A table should be best where the channels that matter most spend their time."""
-    weight = weight if len(weight) == len(source.low) else np.ones(len(source.low))
-    top = np.argsort(-weight, kind="stable")[:FOCUS_CHANNELS]
-    return np.stack([source.mean[top], np.sqrt(source.variance[top]), weight[top] / (weight[top].sum() or 1)]).astype(
-        F32
-    )
+def _at_makers(graphs: Sequence[Graph], clipping: Mapping[str, float]) -> dict[str, float]:
+    """An operand's range is that of the layers that made its values, so they take on what its clipping costs."""
+    found = dict(clipping)
+    for node in (node for graph in graphs for node in reversed(graph.nodes)):
+        if node.name in found and (node.op in ("kpu_operand", "resize", "pool") or OPS[node.op].moves):
+            found |= {x.name: max(found.get(x.name, 0), found[node.name]) for x in node.inputs}
+    return found
 
 
-def _pays(operand: Node, range: TensorRange, weight: np.ndarray) -> bool:
-    low, high = range.by_channel(len(weight))
-    saved = weight @ ((high.max() - low.min()) ** 2 - (high - low) ** 2) / (12 * LEVELS**2)
-    return bool(saved > NOISE_PER_ELEMENT * operand.type.size)
-
-
-def _by_channel(seen: Observed, weight: np.ndarray, hinge: Hinge | None) -> tuple[np.ndarray, np.ndarray]:
+def _by_channel(seen: Observed, weight: np.ndarray, hinge: Hinge | None, clipping: float, is_narrow: bool) -> Strain:
     """Each channel's own range, with as much room for unseen inputs as cross-validation shows it to need."""
     lows, highs, squares = np.array(seen.each, np.float64).swapaxes(0, 1)
     below, above = np.maximum(-seen.low, 0), np.maximum(seen.high, 0)
-    low = -_reach(below, np.maximum(-lows, 0), above, squares, weight, seen.pixels) if below.any() else seen.low
-    high = _reach(above, np.maximum(highs, 0), below, squares, weight, seen.pixels) if above.any() else seen.high
-    return (np.maximum(low, hinge.low), np.minimum(high, hinge.high)) if hinge else (low, high)
 
+    def side(peak: np.ndarray, peaks: np.ndarray, other_side: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far it reaches, and how far it was passed. `peaks` has a row for each sample, which is left out in turn."""
+        if is_narrow:
+            return _widened(peak, NARROW_PULL, 1) * NARROW_MARGIN, peak * 0
+        if len(peaks) < 3:
+            return _widened(peak, 0.7, 1.3), peak * 0
+        some = slice(None, None, len(peak) // 512 + 1)
+        second, first = np.sort(peaks, 0)[-2:]
+        without: np.ndarray = np.where(peaks == first[None], second[None], first[None])
+        pulls, margins = np.array(list(product(PULLS, MARGINS)), F32).T
+        reach = _widened(without, pulls[:, None, None], margins[:, None, None], some)
+        lost = np.maximum(1 - reach / np.maximum(peaks[:, some], 1e-30).astype(F32), 0) ** 2
+        # The peak alone is cut at first; as the range shrinks to nothing, all of the channel's energy is.
+        cut = (peaks**2 * (clipping + CLIPPING_WEIGHT / seen.pixels))[:, some] + CLIPPING_WEIGHT * lost * squares[
+            :, some
+        ]
+        rounding = (reach + other_side[some]) ** 2 / (12 * LEVELS**2)
+        best = ((rounding + lost * cut).sum(1) @ weight[some]).argmin()
+        passed = np.maximum(peaks - _widened(without, pulls[best], margins[best]), 0).max(0)
+        return _widened(peak, pulls[best], margins[best]), passed
 
-def _reach(
-    peak: np.ndarray, peaks: np.ndarray, other_side: np.ndarray, squares: np.ndarray, weight: np.ndarray, pixels: int
-) -> np.ndarray:
-    """One side of the range. `peaks` and `squares` have a row for each sample, which is left out in turn."""
-    if len(peaks) < 3:
-        return _widened(peak, 0.7, 1.3)
-    some = slice(None, None, len(peak) // 512 + 1)
-    second, first = np.sort(peaks, 0)[-2:]
-    without: np.ndarray = np.where(peaks == first[None], second[None], first[None])
-    pulls, margins = np.array(list(product(PULLS, MARGINS)), F32).T
-    reach = _widened(without, pulls[:, None, None], margins[:, None, None], some)
-    lost = np.maximum(1 - reach / np.maximum(peaks[:, some], 1e-30).astype(F32), 0) ** 2
-    # The peak alone is cut at first; as the range shrinks to nothing, all of the channel's energy is.
-    clipping = lost * ((peaks**2 / pixels)[:, some] + lost * squares[:, some])
-    rounding = (reach + other_side[some]) ** 2 / (12 * LEVELS**2)
-    best = ((rounding + CLIPPING_WEIGHT * clipping).sum(1) @ weight[some]).argmin()
-    return _widened(peak, pulls[best], margins[best])
+    down, under = side(below, np.maximum(-lows, 0), above) if below.any() else (-seen.low, below)
+    up, over = side(above, np.maximum(highs, 0), below) if above.any() else (seen.high, above)
+    ends, beyond = np.stack([-down, up]), np.stack([under, over])
+    if hinge:
+        ends, farthest = (np.clip(x, hinge.low, hinge.high) for x in (ends, ends + beyond * [[-1], [1]]))
+        beyond = np.abs(farthest - ends)
+    return Strain(ends, beyond, 1 / len(lows))
 
 
 def _widened(peak: np.ndarray, pull: Any, margin: Any, some: slice = slice(None)) -> np.ndarray:

@@ -53,8 +53,10 @@ class Scheme:
     roundings: Mapping[str, Rounding] = field(default_factory=dict)
     """By the layer's name."""
     focus: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """By a table's name, where its input lies: the mean, deviation and weight of some channels, as three rows."""
+    """By a table's name, where its input lies: the means, deviations and weights of a mixture, as three rows."""
     rescaled: tuple[str, ...] = ()
     """The operands whose channels get scales of their own even where that takes a pass."""
+    room: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """By an operand's name, the factor by which each channel's range is widened for the sake of the weights."""
     measured: bool = False
     """The ranges cover the compiler's own tensors too, because they come from calibration."""

@@ -25,6 +25,7 @@ from compiler.quant.scheme import Rounding, Scheme, TensorRange
 MAX_FILE_BYTES, MAX_UNPACKED_BYTES = 256 << 20, 1 << 30
 TYPES = {"u8": "uint8", "i8": "int8", "i16": "int16", "f16": "float16", "f32": "float32"}
 NAMES_SHOWN = 10
+MAX_ROOM = 1024
 Number = Annotated[float, Field(ge=-3.5e38, le=3.5e38)]
 
 
@@ -62,6 +63,7 @@ class _Extension(_Strict):
     Focus: dict[str, Base64Bytes]
     Rescaled: list[str]
     Roundings: dict[str, _Rounding]
+    Room: dict[str, Base64Bytes] = {}
 
 
 class _File(_Strict):
@@ -82,8 +84,9 @@ class SchemeFile:
         if own := parsed.Kpuforge:
             focus = {name: _floats(rows, 3).reshape(3, -1) for name, rows in own.Focus.items()}
             roundings, rescaled = _roundings(own.Roundings), tuple(own.Rescaled)
+            room = {name: _floats(factors).clip(1, MAX_ROOM) for name, factors in own.Room.items()}
             self.scheme = replace(
-                self.scheme, roundings=roundings, focus=focus, rescaled=rescaled, measured=own.Measured
+                self.scheme, roundings=roundings, focus=focus, rescaled=rescaled, room=room, measured=own.Measured
             )
 
     def matched(self, graphs: Iterable[Graph], strict: bool) -> tuple[Scheme, list[str]]:
@@ -189,13 +192,17 @@ def write_scheme(scheme: Scheme, weights: Mapping[str, np.ndarray], defaults: tu
         name: {"Checksum": checksum, "Steps": _text(_packed(steps)), "Bias": _text(bias.astype("<f4").tobytes())}
         for name, (checksum, steps, bias) in scheme.roundings.items()
     }
-    focus = {name: _text(rows.astype("<f4").tobytes()) for name, rows in scheme.focus.items()}
+    focus, room = (
+        {name: _text(values.astype("<f4").tobytes()) for name, values in arrays.items()}
+        for arrays in (scheme.focus, scheme.room)
+    )
     extension = {
         "Version": 1,
         "Measured": scheme.measured,
         "Focus": focus,
         "Rescaled": scheme.rescaled,
         "Roundings": roundings,
+        "Room": room,
     }
     lines = ",\n".join("  " + json.dumps(entry) for entry in entries)
     return f'{{"Version": "1.0", "Model": null, "Outputs": [\n{lines}\n],\n"Kpuforge": {json.dumps(extension)}}}\n'

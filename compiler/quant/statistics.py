@@ -21,7 +21,7 @@ from compiler.ir.ops import run
 from compiler.ir.ops.convolution import windows
 from compiler.ir.ops.evaluator import sizes_of
 from compiler.ir.types import F32
-from compiler.quant.fused_ops import on_kpu
+from compiler.quant.fused_ops import is_filter, on_kpu
 from compiler.quant.pointwise import Hinge
 
 Sample = Sequence[np.ndarray]
@@ -108,8 +108,10 @@ class Patches:
         return Patches(np.zeros(shape, F32), np.zeros((*shape, width), F32))
 
     def add(self, node: Node, x: np.ndarray) -> None:
-        kernel = node.inputs[1].type.fixed_shape[2:]
-        view = windows(x, kernel, node["strides"], node["pads"], node["dilations"])
+        if node.op == "kpu_conv_transpose":  # each tap is taken alone, as a 1x1 kernel
+            view = x[..., None, None]
+        else:
+            view = windows(x, node.inputs[1].type.fixed_shape[2:], node["strides"], node["pads"], node["dilations"])
         places = view.shape[0], *view.shape[2:4]
         total, (groups, blocks, width) = math.prod(places), self.sums.shape
         wanted = min(total, PATCHES_PER_SAMPLE, 16 * width)
@@ -192,11 +194,11 @@ def collect(
             found.tensors[node.name] = old.merged(new) if old else new
             continue
         for user in graph.users[node] if with_patches else ():
-            if user.op == "kpu_conv":
+            if is_filter(user):
                 if user.name not in found.patches:
-                    found.patches[user.name] = Patches.empty(
-                        user["groups"], math.prod(user.inputs[1].type.fixed_shape[1:])
-                    )
+                    _, inputs, *kernel = user.inputs[1].type.fixed_shape
+                    depth = inputs * math.prod(kernel) if user.op == "kpu_conv" else inputs
+                    found.patches[user.name] = Patches.empty(user["groups"], depth)
                 if found.patches[user.name].count < MAX_PATCHES:
                     found.patches[user.name].add(user, value)
     return found

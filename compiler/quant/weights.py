@@ -21,6 +21,8 @@ LIMITS = {U8: (0, 255), I8: (-127, 127), I16: (-16383, 16383)}
 ACCUMULATOR_LIMIT = 2.0**31
 DAMPING = 0.3
 """How far the measured covariance is drawn to its diagonal when there are as many patches as columns."""
+TYPICAL_STEPS = 25
+"""An 8-bit activation's deviation, in its own steps."""
 SWEEP = 16
 """Columns between two matrix products. It changes the speed alone."""
 
@@ -110,8 +112,38 @@ def compensate(w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: n
     return Rounding(nearest.checksum, steps, bias.astype(F32))
 
 
+def compensate_by_tap(
+    w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: np.ndarray, taps: int, phases: int
+) -> Rounding:
+    """For a transposed convolution, whose taps each add to another pixel. A pixel gets one tap in `phases`."""
+
+    def apart(rows: np.ndarray) -> np.ndarray:
+        return rows.reshape(len(w), -1, taps).swapaxes(1, 2).reshape(len(w) * taps, -1)
+
+    each = Rounded(apart(nearest.integers), nearest.zeros.repeat(taps), nearest.steps.repeat(taps), False)
+    _, steps, bias = compensate(apart(w), each, patches, input_steps[:, ::taps])
+    steps = steps.reshape(len(w), taps, -1).swapaxes(1, 2).reshape(w.shape)
+    return Rounding(nearest.checksum, steps, bias.reshape(-1, taps).sum(1) / phases)
+
+
+def uncompensated_share(patches: Patches) -> float:
+    """How much of the variance of plain rounding's error `compensate` leaves, judged by a few blocks."""
+    some = slice(None, None, len(patches.sums) // 16 + 1), slice(1)
+    mean = patches.sums[some][..., None].astype(float) / patches.count
+    covariance = patches.products[some] / patches.count - mean * mean.swapaxes(2, 3)
+    units = np.sqrt(np.maximum(covariance.diagonal(0, 2, 3)[..., None], 1e-4 * mean * mean + 1e-30)) / TYPICAL_STEPS
+    factor = _factor(covariance / (units * units.swapaxes(2, 3)), mean / units, patches.count)
+    return min(float(np.mean(factor.diagonal(0, 2, 3) ** 2)) / TYPICAL_STEPS**2, 1)
+
+
 def _feedback(covariance: np.ndarray, mean: np.ndarray, count: int) -> np.ndarray:
     """F, such that column j should take in F[j, i] times the error of each column i before it."""
+    factor = _factor(covariance, mean, count)
+    return np.ascontiguousarray((factor / factor.diagonal(0, 2, 3)[..., None, :]).swapaxes(2, 3), F32)
+
+
+def _factor(covariance: np.ndarray, mean: np.ndarray, count: int) -> np.ndarray:
+    """The damped covariance's Cholesky factor. Its diagonal is each column's spread, given the columns after it."""
     width = covariance.shape[-1]
     variances = np.maximum(covariance.diagonal(0, 2, 3), 0)
     damping = 0.01 + DAMPING * width / count
@@ -119,8 +151,7 @@ def _feedback(covariance: np.ndarray, mean: np.ndarray, count: int) -> np.ndarra
     covariance[..., range(width), range(width)] = (
         variances + damping * (variances + variances.mean(2)[..., None]) / 2 + floor
     )
-    factor = np.linalg.cholesky(covariance[..., ::-1, ::-1])[..., ::-1, ::-1]
-    return np.ascontiguousarray((factor / factor.diagonal(0, 2, 3)[..., None, :]).swapaxes(2, 3), F32)
+    return np.linalg.cholesky(covariance[..., ::-1, ::-1])[..., ::-1, ::-1]
 
 
 def _sweep(exact: np.ndarray, feedback: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:

@@ -90,6 +90,12 @@ class WeakLayer(BaseModel):
     remedy: str
 
 
+class ClippedTensor(BaseModel):
+    name: str
+    share: float = Field(description="Of its values, those that lay outside its range.")
+    error: float = Field(description="The relative error that this alone leaves in it.")
+
+
 class MixedPrecision(BaseModel):
     target_cosine: float
     reached: bool
@@ -104,6 +110,10 @@ class Quantisation(BaseModel):
     measured_on: str = Field(description="The samples behind the accuracy figures.")
     weakest: list[WeakLayer] = []
     mixed_precision: MixedPrecision | None = None
+    clipped: list[ClippedTensor] = Field(
+        [],
+        description="The worst, on the evaluation data, or else on the held-back samples before the ranges saw them.",
+    )
 
 
 class State(BaseModel):

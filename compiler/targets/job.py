@@ -18,6 +18,8 @@ class Job:
     source: Graph
     """The graph before any rewrite, which shows the parts of its outputs best."""
     split: Split
+    is_narrow: bool
+    """The samples show too little of what the model will see: few scenes, or nothing for a detector to find."""
     trials: Trials
     """The inputs that the kmodel will be measured on."""
     scheme: Scheme

@@ -41,6 +41,8 @@ class Trials:
     is_made_up: bool = False
     are_held: bool = False
     """The counted ones start with the calibration samples that were held back."""
+    of_evaluation: Sequence[Arrays] = ()
+    """The inputs of those that come from an evaluation set."""
 
 
 def choose_trials(
@@ -61,8 +63,10 @@ def choose_trials(
         return trials
     description = f"{len(more)} samples from across the evaluation data"
     if trials.caveat:
-        return Trials(more, list(_other_sizes(variants, more)), description)
-    return replace(trials, counted=trials.counted + more, description=f"{description}, and {trials.description}")
+        trials = Trials(more, list(_other_sizes(variants, more)), description)
+    else:
+        trials = replace(trials, counted=trials.counted + more, description=f"{description}, and {trials.description}")
+    return replace(trials, of_evaluation=[trial.inputs for trial in more])
 
 
 def _from_calibration(variants: Sequence[Variant], split: Split, is_noise: bool, sets_ranges: bool) -> Trials:

@@ -31,9 +31,13 @@ def photos(seed):
         count = random.integers(5)
         centres, sides = random.uniform(15, 50, (count, 2)), random.uniform(10, 30, (count, 2))
         angles, classes = random.uniform(0, 3, count), random.integers(3, size=count)
-        joints = np.dstack([centres[:, None] + random.normal(0, 5, (count, 17, 2)), random.integers(3, size=(count, 17))])
+        joints = np.dstack(
+            [centres[:, None] + random.normal(0, 5, (count, 17, 2)), random.integers(3, size=(count, 17))]
+        )
         copies = random.integers(max(count, 1), size=2 * count)
-        near = (x[copies] + random.normal(0, s, x[copies].shape) for x, s in ((centres, 1.5), (sides, 1.5), (angles, 0.1)))
+        near = (
+            x[copies] + random.normal(0, s, x[copies].shape) for x, s in ((centres, 1.5), (sides, 1.5), (angles, 0.1))
+        )
         moved = joints[copies] + random.normal(0, 1, (2 * count, 17, 3)) * (1, 1, 0)
         scores = np.sort(random.random(2 * count).astype("f"))[::-1]
         answer = objects(*near, moved, scores, np.where(random.random(2 * count) < 0.8, classes[copies], 3))
@@ -46,9 +50,15 @@ def as_coco(library, sides, area_share):
         for at, mask in enumerate(found.masks(SIZE)):
             size = found.boxes[at, 2:] - found.boxes[at, :2]
             row = {"id": len(rows) + 1, "image_id": image, "category_id": int(found.classes[at]), "iscrowd": 0}
-            row |= {"bbox": [*found.boxes[at, :2], *size], "area": size.prod() * area_share, "score": float(found.scores[at])}
+            row |= {
+                "bbox": [*found.boxes[at, :2], *size],
+                "area": size.prod() * area_share,
+                "score": float(found.scores[at]),
+            }
             row |= {"keypoints": found.keypoints[at].ravel().tolist(), "num_keypoints": 17}
-            rows.append(row | {"segmentation": rle.encode(np.asfortranarray(mask, np.uint8)), "corners": found.corners[at]})
+            rows.append(
+                row | {"segmentation": rle.encode(np.asfortranarray(mask, np.uint8)), "corners": found.corners[at]}
+            )
     whole = library()
     images = [{"id": image, "width": SIZE[0], "height": SIZE[1]} for image in range(len(sides))]
     whole.dataset = {"images": images, "categories": [{"id": kind} for kind in range(4)], "annotations": rows}
@@ -71,12 +81,16 @@ def test_mean_precision_is_that_of_a_library_that_sees_the_whole_set(kind, their
     tally, pairs = Precision(kind), list(photos(seed))
     for answer, truth in pairs:
         tally.add(answer, truth, SIZE)
-    library, judge = (COCO, ExactlyRotated) if kind == "rotated" else (faster_coco_eval.COCO, faster_coco_eval.COCOeval_faster)
+    library, judge = (
+        (COCO, ExactlyRotated) if kind == "rotated" else (faster_coco_eval.COCO, faster_coco_eval.COCOeval_faster)
+    )
     found, labels = (as_coco(library, sides, 0.53 if kind == "keypoint" else 1) for sides in zip(*pairs, strict=True))
     scores = judge(labels, found, theirs)
     scores.evaluate(), scores.accumulate(), scores.summarize()
     assert 0.1 < scores.stats[0] < 0.9
-    assert list(tally.results().values()) == pytest.approx(scores.stats[1::-1], abs=0.005 if kind == "rotated" else 1e-9)
+    assert list(tally.results().values()) == pytest.approx(
+        scores.stats[1::-1], abs=0.005 if kind == "rotated" else 1e-9
+    )
 
 
 def test_top_1_and_top_5_are_scikit_learns():

@@ -122,7 +122,11 @@ def test_a_task_that_the_outputs_do_not_suit_is_refused():
 @pytest.mark.parametrize(
     ("name", "text", "wanted"),
     [
-        ("metadata.json", json.dumps({"task": "pose", "names": {"0": "a"}, "kpt_shape": [4, 2]}), ("pose", ("a",), (4, 2))),
+        (
+            "metadata.json",
+            json.dumps({"task": "pose", "names": {"0": "a"}, "kpt_shape": [4, 2]}),
+            ("pose", ("a",), (4, 2)),
+        ),
         ("labelmap.txt", "\ufeffcat\r\ndog\r\n", ("", ("cat", "dog"), None)),
         ("metadata.json", "{'names': __import__('os')}", ("", (), None)),
     ],

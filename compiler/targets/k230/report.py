@@ -13,7 +13,7 @@ from compiler.quant.fused_ops import is_filter, is_product, multiply_adds
 from compiler.report.estimate import cpu_estimate
 from compiler.report.layers import cpu_layer, layers_of, shape_of
 from compiler.report.outcome import Outcome
-from compiler.report.schema import Bucket, Estimate, Layer, MixedPrecision, Quantisation, WeakLayer
+from compiler.report.schema import Bucket, ClippedTensor, Estimate, Layer, MixedPrecision, Quantisation, WeakLayer
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.function import Usage
@@ -23,7 +23,9 @@ from compiler.targets.k230.precision.assessment import Assessment
 from compiler.targets.k230.precision.lowering import Lowered
 from compiler.trace import Trace
 
-WEAKEST_SHOWN = 5
+WEAKEST_SHOWN, CLIPPED_SHOWN = 5, 10
+GRAVE_CLIPPING = 0.25
+"""A tensor that loses this much to clipping earns a warning."""
 NOT_WORTH_IT = "it costs less here than a launch and its transfers would"
 
 
@@ -56,6 +58,10 @@ def kpu_outcome(
         measured_on=build.measured_on,
         weakest=_weakest(fakes[-1].graph, assessment),
         mixed_precision=_mixed_precision(assessment),
+        clipped=[
+            ClippedTensor(name=name, share=share, error=error)
+            for name, share, error in assessment.clipped.worst_first()[:CLIPPED_SHOWN]
+        ],
     )
     trace.warnings += _warnings(quantisation, options)
     return Outcome(
@@ -189,6 +195,12 @@ def _warnings(quantisation: Quantisation, options: CompileOptions) -> list[str]:
         warnings.append(
             f"8 bits lost too much, so {len(mixed.raised)} tensors use int16, for an estimated {mixed.extra_ms} ms. "
             "A low target_cosine, such as 0.5, prevents that."
+        )
+    if grave := [tensor for tensor in quantisation.clipped if tensor.error > GRAVE_CLIPPING][:3]:
+        listed = ", ".join(f'{tensor.share:.2%} of "{tensor.name}"' for tensor in grave)
+        warnings.append(
+            f"Samples that did not set the ranges go far beyond them, and are clipped: {listed}. Calibrate on more "
+            "samples, and more varied ones."
         )
     if options.quant_type == options.w_quant_type == "int16":
         warnings.append("The KPU takes 16 bits on only one side of a product, so the weights use uint8.")

@@ -11,7 +11,8 @@ from compiler.targets.k230.emit.module import KpuModule
 from compiler.targets.k230.online_cost import merger
 from compiler.targets.k230.partition.placing import place_variants
 from compiler.targets.k230.precision.assessment import assess, error_csv
-from compiler.targets.k230.precision.quantiser import Quantiser, calibrate
+from compiler.targets.k230.precision.calibrator import Calibrator
+from compiler.targets.k230.precision.quantiser import Quantiser
 from compiler.targets.k230.report import KpuBuild, kpu_outcome
 from compiler.trace import Trace
 from compiler.verdict import noise
@@ -26,16 +27,16 @@ def compile_for_kpu(job: Job, options: CompileOptions, trace: Trace) -> Outcome:
         trace.graph(placement.variants[-1].graph, "fused")
 
     with trace.stage("calibrate"):
-        calibration = calibrate(placement.variants, split.fitting, placement.scheme, options, trace.advance)
+        calibrator = Calibrator(source, placement.variants, placement.scheme, options, job.is_narrow)
+        calibration = calibrator.add(split.fitting, trace.advance)
 
     def refit() -> Quantiser:
-        earlier = split.fitting, calibration.seen
-        whole = calibrate(placement.variants, split.held, placement.scheme, options, lambda _: None, earlier)
-        return Quantiser(placement.variants, whole, options)
+        return Quantiser(placement.variants, calibrator.add(split.held), options)
 
     with trace.stage("quantise"):
         probe = samples[0] if len(samples) else noise(variants[-1].graph)
-        assessment = assess(source, Quantiser(placement.variants, calibration, options), refit, split, probe, options)
+        first = Quantiser(placement.variants, calibration, options)
+        assessment = assess(source, first, refit, split, probe, job.trials.of_evaluation, options)
         trace.graph(assessment.model.buckets[-1].graph, "integer")
         exported = assessment.quantiser.export(assessment.model) if options.export_quant_scheme else None
         if exported:

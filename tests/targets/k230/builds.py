@@ -26,8 +26,9 @@ from compiler.targets.k230.layout.arrange import arrange
 from compiler.targets.k230.online_cost import Merger, merger
 from compiler.targets.k230.ops.table import refusal
 from compiler.targets.k230.precision.accuracy import integer_outputs
+from compiler.targets.k230.precision.calibrator import Calibrator
 from compiler.targets.k230.precision.lowering import Lowered
-from compiler.targets.k230.precision.quantiser import Quantiser, calibrate
+from compiler.targets.k230.precision.quantiser import Quantiser
 from compiler.targets.k230.schedule.provider import Candidate
 from tests.executor import agreement
 from tests.generators.layers import Case
@@ -63,7 +64,7 @@ class MergeEverything:
 def quantised(case: Case) -> Lowered:
     graph, options = case.graph, parse_options(case.options)
     variants = [Variant({}, fuse(arrange(graph, {n for n in graph.nodes if n.inputs and not refusal(n)})))]
-    calibration = calibrate(variants, case.samples, Scheme(), options, lambda _: None)
+    calibration = Calibrator(case.graph, variants, Scheme(), options).add(case.samples)
     return Quantiser(variants, calibration, options).build().buckets[0]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +13,11 @@ from compiler.ir.graph import Graph, Node, post_order
 from compiler.ir.ops import OPS, evaluate, run
 from compiler.ir.ops.evaluator import apply, sizes_of
 from compiler.ir.types import F16, F32, I8
+from compiler.quant.clipping import ClippedValues
 from compiler.quant.statistics import Sample
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.arithmetic import half
-from compiler.targets.k230.precision.formats import is_move
+from compiler.targets.k230.precision.formats import Format, is_move
 from compiler.targets.k230.precision.lowering import Lowered
 
 
@@ -38,6 +40,19 @@ def integer_step(node: Node, operands: list[np.ndarray], sizes: Sizes | None = N
 def integer_outputs(lowered: Lowered, sample: Sample) -> list[np.ndarray]:
     """What the kmodel should give."""
     return evaluate(lowered.graph, sample, integer_step)
+
+
+def float_outputs(
+    fake: Graph, sample: Sample, formats: Mapping[Node, Format], clipped: ClippedValues
+) -> list[np.ndarray]:
+    """What the float model gives. On the way, counts the operands' values that `formats` cannot hold."""
+
+    def step(node: Node, operands: list[np.ndarray], sizes: Sizes) -> np.ndarray:
+        if node.op == "kpu_operand" and node in formats:
+            clipped.add(node["tensor"], operands[0], *formats[node].ends())
+        return apply(node, operands, sizes)
+
+    return evaluate(fake, sample, step)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -17,6 +17,7 @@ from compiler.calibration.holdout import Split
 from compiler.compare import Arrays, Yardstick
 from compiler.ir.graph import Graph
 from compiler.options import CompileOptions
+from compiler.quant.clipping import ClippedValues
 from compiler.quant.statistics import Sample, variant_for
 from compiler.targets.k230.precision.accuracy import Comparison, compare_layers
 from compiler.targets.k230.precision.mixed import Bench, Raised, raise_precision
@@ -41,6 +42,8 @@ class Assessment:
     """Before anything was raised."""
     comparison: Comparison
     """Layer by layer, on the first sample."""
+    clipped: ClippedValues
+    """Of the evaluation samples if there are any; otherwise of the held ones, by the ranges that had not seen them."""
     target: float | None = None
     raised: Raised | None = None
     twin_outputs: list[Arrays] | None = None
@@ -53,16 +56,21 @@ def assess(
     refit: Callable[[], Quantiser],
     split: Split,
     probe: Sample,
+    unseen: Sequence[Sample],
     options: CompileOptions,
 ) -> Assessment:
-    """`first` knows `split.fitting`, and `refit` makes one that knows all. `probe` is the first sample, or noise."""
+    """`first` knows `split.fitting`, and `refit` makes one that knows all. `probe` is the first sample, or noise.
+
+    `unseen` are evaluation samples. They change nothing in the model, and only show what it clips.
+    """
     variants, bucket = first.variants, variant_for(first.variants, probe)
     by_layer = cache(lambda model: compare_layers(variants[bucket].graph, model.buckets[bucket], probe))
     quantiser, plain = first, first.build()
     if not len(split.every):
-        return Assessment(quantiser, plain, plain, by_layer(plain))
+        clipped = Bench(source, variants, unseen, plain).clipped if unseen else ClippedValues()
+        return Assessment(quantiser, plain, plain, by_layer(plain), clipped)
 
-    bench = Bench(source, variants, split.held or split.fitting)
+    bench = Bench(source, variants, split.held or split.fitting, plain if split.held else None)
     twin, unseen_cosine = plain, bench.cosine(plain)
     if split.held and (len(split.every) < FEW_SAMPLES or _is_surprised(source, bench, plain, by_layer(plain), probe)):
         quantiser = refit()
@@ -73,12 +81,15 @@ def assess(
         others = split.fitting.spread(SEARCH_SAMPLES - len(split.held) if split.held else 0)
         benches = [bench, Bench(source, variants, others)] if others else [bench]
         target = target or RESCUE_COSINE
-        raised = raise_precision(quantiser, plain, benches, probe, target)
+        raised = raise_precision(quantiser, plain, benches, target)
     model = raised.model if raised else plain
     twin_outputs = (
-        None if quantiser is first else bench.outputs(first.build(raised.names) if raised and raised.names else twin)
+        None
+        if quantiser is first
+        else bench.outputs(first.build(raised.choices) if raised and raised.choices else twin)
     )
-    return Assessment(quantiser, model, plain, by_layer(model), target, raised, twin_outputs)
+    clipped = (Bench(source, variants, unseen, model) if unseen else bench).clipped
+    return Assessment(quantiser, model, plain, by_layer(model), clipped, target, raised, twin_outputs)
 
 
 def _is_surprised(source: Graph, held: Bench, model: IntegerModel, seen: Comparison, probe: Sample) -> bool:

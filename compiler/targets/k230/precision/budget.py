@@ -1,65 +1,135 @@
-"""Spends a share of the latency on int16 activations, where they remove the most noise.
+"""Spends latency on precision where it removes the most error from the outputs.
 
-The PU takes a 16-bit operand as two passes, one for each byte. That is free on a layer that waits for its weights
-anyway, and dear on one that keeps the PU busy. So this is a knapsack, solved greedily: tensors are ranked by the
-rounding noise that they send towards the outputs for each added cycle, and raised while the estimate stays in budget.
+Sixteen bits are free on a layer that waits for its weights anyway, and dear on one that keeps the PU busy. So this is a
+knapsack with a choice of `ways.py` for each operand, solved greedily: all start at their cheapest, and the change that
+removes the most noise for each added cycle is made next, if the estimate stays in budget. The changes that it could not
+afford are kept in the same order, for `mixed.py` to go on with.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import heapq
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from compiler.ir.graph import Graph, Node
+from compiler.ir.graph import Graph
 from compiler.ir.ops import OPS
-from compiler.quant.fused_ops import is_filter, is_product, on_kpu
+from compiler.options import CompileOptions
+from compiler.quant.fused_ops import is_filter, on_kpu
 from compiler.quant.scheme import Scheme
 from compiler.targets.k230 import timing
-from compiler.targets.k230.ops.table import KPU_OPS
-from compiler.targets.k230.precision.formats import range_of
+from compiler.targets.k230.precision.ways import Choice, Way, cycles_of
 
-MAX_ELEMENTS = 512 << 10
-"""In 16 bits this is a quarter of the GLB. A larger tensor might no longer fit beside its neighbours."""
-AVERAGING = 0.25
-"""Noise on n pixels counts n to this power less. It is midway between a mask (0) and a global mean (0.5)."""
-UNHIDDEN = 0.5
-"""The MFU works beside the PU, so about this share of its time adds to the latency."""
-
-
-def worth_raising(graph: Graph, scheme: Scheme, importance: Mapping[str, np.ndarray], share: float) -> list[str]:
-    inside = on_kpu(graph)
-    nodes = [node for node in graph.nodes if node in inside and not OPS[node.op].view]
-    if not nodes:
-        return []
-    work = np.array([_cycles(node, False) for node in nodes], float)
-    first_use = {node.inputs[1]["value"]: node for node in reversed(nodes) if is_filter(node)}
-    loaded = {node: weights.type.size for weights, node in first_use.items()}
-    loads = np.array([node.type.nbytes if node.op == "to_kpu" else loaded.get(node, 0) for node in nodes])
-    gains: dict[str, float] = {}
-    raised: list[str] = []
-    extras: dict[str, dict[int, float]] = {}
-    for index, node in enumerate(nodes):
-        x = node.inputs[node.op == "kpu_matmul"]
-        if node.op == "kpu_matmul" and x in inside and x["needs_16_bits"] and x["tensor"] not in scheme.types:
-            raised.append(x["tensor"])
-        elif is_product(node) and x in inside and x.type.size <= MAX_ELEMENTS:
-            weight = importance[x.name]
-            low, high = range_of(x, scheme).by_channel(len(weight))
-            gains[x["tensor"]] = float(weight @ (high - low) ** 2) / (x.type.size / len(weight)) ** AVERAGING
-            extras.setdefault(x["tensor"], {})[index] = _cycles(node, True) - work[index]
-    limit = (timing.in_sequence(work, loads) + timing.LAUNCH_CYCLES) * (1 + share) - timing.LAUNCH_CYCLES
-    for name in sorted(gains, key=lambda name: -gains[name] / (max(sum(extras[name].values()), 0) + 1)):
-        tried = work.copy()
-        tried[list(extras[name])] += list(extras[name].values())
-        if gains[name] and name not in scheme.types and timing.in_sequence(tried, loads) <= limit:
-            work = tried
-            raised.append(name)
-    return raised
+USUAL_SHARE, MOST_SHARE = float(os.environ.get("US", 0.15)), 0.6
+"""With no budget given, every model gets the first share of its latency, and one that needs it up to the second."""
+ENOUGH_ERROR = float(os.environ.get("EE", 0.03))
+"""A model that is predicted to err by less does not need it."""
+LEAST_RETURN = float(os.environ.get("E0", 0.07)) ** 2
+"""Nor does it go to a change that removes less squared error than this for each share of the latency. At this rate, a
+tenth more time takes an error of 0.05 to 0.045."""
 
 
-def _cycles(node: Node, wide: bool) -> float:
-    own = KPU_OPS[node.op].cycles(node, wide)
-    if not is_product(node):
-        return own * UNHIDDEN
-    return own + wide * timing.beats(1, node.inputs[0].type.size)  # its maker has twice the bytes to store
+@dataclass(frozen=True)
+class Plan:
+    ways: dict[Choice, Way] = field(default_factory=dict)
+    chosen: Sequence[Choice] = ()
+    further: Sequence[Choice] = ()
+    """Beyond the budget, best first."""
+
+    def applied(self, scheme: Scheme, further: Iterable[Choice] = ()) -> Scheme:
+        if not self.ways:
+            return scheme
+        ways = {choice.group: self.ways[choice] for choice in (*self.chosen, *further) if choice in self.ways}.values()
+        return replace(
+            scheme,
+            types={**scheme.types, **{name: "int16" for way in ways for name in way.raised}},
+            rescaled=tuple(name for way in ways for name in way.rescaled),
+            room={name: room for way in ways for name, room in way.room.items() if room.max() > 1},
+        )
+
+
+def spend(graph: Graph, groups: Sequence[Sequence[Way]], scheme: Scheme, options: CompileOptions) -> Plan:
+    """The budget leaves alone the types that `scheme` or the options give."""
+    if not groups:
+        return Plan()
+    latency = _Latency(graph)
+    whole = latency.cycles()
+    share = options.int16_budget if options.quant_type != "int16" != options.w_quant_type else 0
+    now = [min((way for way in ways if not way.raised), key=lambda way: (way.cycles, way.noise)) for ways in groups]
+    for way in now:
+        latency.add(way)
+
+    def affordable(old: Way, new: Way) -> bool:
+        if new.raised and (share == 0 or any(name in scheme.types for name in new.raised)):
+            return False
+        needed = sum(way.noise for way in now) > ENOUGH_ERROR**2 and _return(old, new) * whole > LEAST_RETURN
+        limit = share if share is not None else MOST_SHARE if needed else USUAL_SHARE
+        return latency.exchange(old, new, whole * (1 + limit))
+
+    list(_improve(groups, now, affordable))
+    chosen = [way.choice for way in now]
+    if os.environ.get("V"):
+        print("predicted", sum(way.noise for way in now) ** 0.5, latency.cycles() / whole)
+    further = [way.choice for way in _improve(groups, now, lambda old, new: True)]
+    return Plan({way.choice: way for ways in groups for way in ways}, chosen, further)
+
+
+def _return(old: Way, new: Way) -> float:
+    return (old.noise - new.noise) / (max(new.cycles - old.cycles, 0) + 1)
+
+
+def _improve(groups: Sequence[Sequence[Way]], now: list[Way], accept: Callable[[Way, Way], bool]) -> Iterator[Way]:
+    """Offers the changes, best return first, and makes in `now` those that are accepted."""
+    untried = [list(ways) for ways in groups]
+    queue: list[tuple[float, int, int]] = []
+
+    def offer(group: int) -> None:
+        old = now[group]
+        if better := [
+            (-_return(old, new), group, at) for at, new in enumerate(untried[group]) if new.noise < old.noise
+        ]:
+            heapq.heappush(queue, min(better))
+
+    for group in range(len(groups)):
+        offer(group)
+    while queue:
+        _, group, at = heapq.heappop(queue)
+        if accept(now[group], new := untried[group].pop(at)):
+            now[group] = new
+            yield new
+        offer(group)
+
+
+class _Latency:
+    """A quick estimate, as if the layers ran one after another."""
+
+    def __init__(self, graph: Graph) -> None:
+        inside = on_kpu(graph)
+        nodes = [node for node in graph.nodes if node in inside and not OPS[node.op].view]
+        first_uses = {node.inputs[1]["value"]: node for node in reversed(nodes) if is_filter(node)}
+        loaded = {node: weights.type.size for weights, node in first_uses.items()}
+        self._places = {node: place for place, node in enumerate(nodes)}
+        self._work = np.array([cycles_of(node) for node in nodes], float)
+        self._loads = np.array([node.type.nbytes if node.op == "to_kpu" else loaded.get(node, 0) for node in nodes])
+
+    def cycles(self) -> float:
+        return timing.in_sequence(self._work, self._loads) + timing.LAUNCH_CYCLES
+
+    def add(self, way: Way, times: int = 1) -> None:
+        for node, cycles in way.work.items():
+            self._work[self._places[node]] += times * cycles
+        for node, size in way.loads.items():
+            self._loads[self._places[node]] += times * size
+
+    def exchange(self, old: Way, new: Way, limit: float) -> bool:
+        """Unless that would add time and pass the limit."""
+        limit = max(limit, self.cycles())
+        self.add(old, -1)
+        self.add(new)
+        if not (fits := self.cycles() <= limit + 1e-3):
+            self.add(new, -1)
+            self.add(old)
+        return fits

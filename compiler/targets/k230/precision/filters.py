@@ -12,7 +12,7 @@ from compiler.ir.ops.convolution import NO_PADS
 from compiler.ir.types import F32, I16, U8
 from compiler.quant.scheme import Rounding, Scheme
 from compiler.quant.statistics import Patches
-from compiler.quant.weights import compensate, round_to_nearest
+from compiler.quant.weights import compensate, compensate_by_tap, round_to_nearest
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.precision.formats import INT16_LIMIT, Format
 from compiler.targets.k230.precision.tables import act0_table
@@ -70,7 +70,11 @@ class Filters:
         nearest = round_to_nearest(w, dtype, largest_input, given)
         rounding = scheme.roundings.get(label)
         if node.name in self._patches and dtype != I16 and not nearest.on_grid:
-            rounding = compensate(w, nearest, self._patches[node.name], input_steps)
+            known = w, nearest, self._patches[node.name], input_steps
+            if node.op == "kpu_conv":
+                rounding = compensate(*known)
+            else:
+                rounding = compensate_by_tap(*known, math.prod(weights.shape[2:]), math.prod(node["strides"]))
         elif rounding and (rounding.checksum, rounding.steps.size) != (nearest.checksum, w.size):
             rounding = None
         integers = nearest.integers

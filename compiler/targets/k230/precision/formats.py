@@ -26,6 +26,8 @@ HALF_PEAK = 16.0
 """float16 tensors are scaled to about this, so that neither a product nor a sum of 256 overflows."""
 HALF_CEILING = 2048.0
 """The most that one may reach when it must share the scale of an 8-bit tensor."""
+UNSEEN_PEAK = 8.0
+"""An activation that was only seen shut is still scaled for this share of its rise, so that it has room to open."""
 INT16_PEAK, INT16_LIMIT = 8192.0, SATURATION[I16][1]
 """Results have 11 significant bits, so the rest of int16 is better spent on headroom."""
 PER_STEP = {U8: 1.0, I8: 1.0, F16: 256 / HALF_PEAK, I16: 128 / INT16_PEAK}
@@ -62,6 +64,10 @@ class Format:
 
     def same_as(self, other: Format) -> bool:
         return (self.dtype, self.zero) == (other.dtype, other.zero) and bool((self.scale == other.scale).all())
+
+    def ends(self) -> np.ndarray:
+        """Two rows: the least and the greatest real value that each channel can hold."""
+        return (np.array(SATURATION[self.dtype])[:, None] - self.zero) * self.scale
 
     def encode(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):  # a mask saturates
@@ -119,6 +125,8 @@ class _Solver:
         self.same_storage: list[tuple[int, int]] = []
         self.integer_types: dict[int, np.dtype] = {}
         self.demands: dict[int, list[TensorRange]] = {}
+        self.float_peaks: dict[int, float] = {}
+        """By tensor number, a least peak that holds only if the tensor stays in float16."""
         self.sums: list[Node] = []
         self.one_table: set[Node] = set()
         """Some of its channels come from a 16-segment table, which has one output scale."""
@@ -139,6 +147,9 @@ class _Solver:
         x = node.inputs[0]
         if node.op == "kpu_operand":
             dtype = self.integer_types[self.number[node]] = operand_type(node, self.scheme, self.default)
+            own, room = range_of(node, self.scheme), self.scheme.room.get(node.name, ())
+            if len(room) == len(own.low) == key[1]:  # a range that a user has edited has one value, and stands
+                self._demand(node, TensorRange(own.low * room, own.high * room))
             if x in self.number and self._made_as_integers(node, dtype, users):
                 self._tie(node, x, self._ids(node), self._ids(x))
                 return
@@ -148,8 +159,9 @@ class _Solver:
         elif node.op == "kpu_table":
             self._make_uniform(node, x)
             self.one_table.add(node)
-        elif node.op == "kpu_matmul":
-            self._make_uniform(*node.inputs)
+            self.float_peaks[self.number[node]] = node["curve"].rise / UNSEEN_PEAK
+        elif node.op == "kpu_matmul":  # its channels are attention's heads, each of which keeps its own scale
+            self._make_uniform(*(x for x in node.inputs if x.shape[1] != node.shape[1]))
         elif node.op == "kpu_map" and len(node.inputs) == 2 and node["combine"] == "add":
             self.sums.append(node)
 
@@ -229,17 +241,19 @@ class _Solver:
         self.demands.setdefault(self.number[node], []).append(wanted)
 
     def solve(self) -> dict[Node, Format]:
-        family = _components(len(self.channels), [list(np.array(self.same_storage, int).reshape(-1, 2).T)]).tolist()
+        family = components(len(self.channels), [list(np.array(self.same_storage, int).reshape(-1, 2).T)]).tolist()
         integer_types = {family[number]: dtype for number, dtype in self.integer_types.items()}
         dtypes = [integer_types.get(root, F16) for root in family]
         for node in self.sums:
             # ACT1 scales each source as a whole, so a float16 summand takes on the other's scales.
             if all(x in self.number for x in node.inputs) and F16 in (dtypes[self.number[x]] for x in node.inputs):
                 self.equal_scales.append((self._ids(node.inputs[0]), self._ids(node.inputs[1])))
-        labels = _components(self.unknowns, self.equal_scales)
+        labels = components(self.unknowns, self.equal_scales)
         members: dict[int, list[tuple[np.ndarray, np.ndarray, np.ndarray]]] = {}
         for number, ranges in self.demands.items():
             ids = labels[self.channels[number]]
+            if number in self.float_peaks and family[number] not in integer_types:
+                ranges = [*ranges, TensorRange.between(0, self.float_peaks[number])]
             members.setdefault(family[number], []).extend((ids, *wanted.by_channel(len(ids))) for wanted in ranges)
         steps, zeros = np.zeros(self.unknowns), dict.fromkeys(family, 0)
         for root, dtype in integer_types.items():
@@ -297,7 +311,7 @@ def _best_zero(low: np.ndarray, high: np.ndarray) -> int:
     return 1 + int(np.log(_steps(low[live], high[live], zeros)).sum(1).argmin())
 
 
-def _components(count: int, edges: Iterable[Sequence[np.ndarray]]) -> np.ndarray:
+def components(count: int, edges: Iterable[Sequence[np.ndarray]]) -> np.ndarray:
     """For each of `count` vertices, the least one that it is connected to."""
     labels = np.arange(count)
     a, b = np.concatenate([np.zeros((2, 0), int), *(np.broadcast_arrays(*pair) for pair in edges)], 1)

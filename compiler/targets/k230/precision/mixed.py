@@ -1,8 +1,7 @@
 """Mixed precision: raises tensors and weights to int16 until every output is close enough to float.
 
-They are ranked once, by the error that each layer adds on exact inputs for the cycles that raising it costs. Bisection
-then finds how many of the first are enough, running the integer model for each try. `budget.py` raises some before
-this, by estimate alone.
+`budget.py` has ranked the changes that it could not afford, by the error that each removes for the cycles that it costs.
+Bisection finds how many of the first are enough, running the integer model for each try.
 """
 
 from __future__ import annotations
@@ -12,14 +11,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from compiler.compare import Agreement, Arrays, OutputScore, Yardstick
-from compiler.ir.graph import Graph, Node, Variant
-from compiler.ir.ops import evaluate
-from compiler.quant.fused_ops import is_filter, is_product
+from compiler.compare import Arrays, OutputScore, Yardstick
+from compiler.ir.graph import Graph, Variant
+from compiler.quant.clipping import ClippedValues
 from compiler.quant.statistics import Sample, variant_for
-from compiler.targets.k230 import timing
-from compiler.targets.k230.precision.accuracy import compare_layers, integer_outputs
+from compiler.targets.k230.precision.accuracy import float_outputs, integer_outputs
 from compiler.targets.k230.precision.quantiser import IntegerModel, Quantiser
+from compiler.targets.k230.precision.ways import Choice
 
 MARGIN = 0.6
 """A few samples flatter the model that was chosen on them, so it aims at this share of the allowed error."""
@@ -32,7 +30,9 @@ STEPS = 16
 @dataclass(frozen=True)
 class Raised:
     model: IntegerModel
+    choices: Sequence[Choice]
     names: list[str]
+    """Of the tensors and weights that they make int16."""
     cosine: float
     """Of the worst part of any output."""
 
@@ -40,11 +40,22 @@ class Raised:
 class Bench:
     """Some samples with their float outputs, on which integer models are scored."""
 
-    def __init__(self, source: Graph, variants: Sequence[Variant], samples: Sequence[Sample]) -> None:
-        """`source` is the graph before any rewrite, which shows the outputs' parts best."""
+    def __init__(
+        self, source: Graph, variants: Sequence[Variant], samples: Sequence[Sample], watched: IntegerModel | None = None
+    ) -> None:
+        """`source` is the graph before any rewrite, which shows the outputs' parts best.
+
+        With a model that is `watched`, `clipped` counts the values of these samples that its formats cannot hold.
+        """
         self._samples = samples = list(samples)
         self._buckets = [variant_for(variants, sample) for sample in samples]
-        wanted = [evaluate(variants[b].graph, sample) for b, sample in zip(self._buckets, samples, strict=True)]
+        self.clipped = ClippedValues()
+        wanted = [
+            float_outputs(
+                variants[bucket].graph, sample, watched.buckets[bucket].formats if watched else {}, self.clipped
+            )
+            for bucket, sample in zip(self._buckets, samples, strict=True)
+        ]
         self._yardstick = Yardstick(source, samples, wanted)
         self._last: tuple[IntegerModel, list[Arrays]] | None = None
 
@@ -61,50 +72,19 @@ class Bench:
         return min(score.cosine for score in self.scores(model))
 
 
-def raise_precision(
-    quantiser: Quantiser, plain: IntegerModel, benches: Sequence[Bench], probe: Sample, target: float
-) -> Raised:
-    """The fewest tensors that reach the target on every bench, by bisection. `probe` is for ranking the layers."""
+def raise_precision(quantiser: Quantiser, plain: IntegerModel, benches: Sequence[Bench], target: float) -> Raised:
+    """The fewest changes that reach the target on every bench."""
 
-    def tried(names: list[str]) -> Raised:
-        model = quantiser.build(names) if names else plain
-        return Raised(model, names, min(bench.cosine(model) for bench in benches))
+    def tried(choices: Sequence[Choice]) -> Raised:
+        model = quantiser.build(choices) if choices else plain
+        names = [name for name, dtype in model.scheme.types.items() if dtype != plain.scheme.types.get(name)]
+        return Raised(model, choices, names, min(bench.cosine(model) for bench in benches))
 
     aim, start = 1 - (1 - target) * MARGIN, tried([])
-    if start.cosine >= aim or not (ranked := _ranked(quantiser, plain, probe)):
+    if start.cosine >= aim or not (ranked := quantiser.plan.further):
         return start
     counts = sorted({-(-len(ranked) * step // STEPS) for step in range(1, STEPS + 1)})
     attempt = cache(lambda count: tried(ranked[:count]))
     if (most := attempt(counts[-1])).cosine < aim:
         return most if most.cosine >= target or 1 - most.cosine < (1 - start.cosine) * WORTHWHILE else start
     return attempt(counts[bisect_left(counts, True, hi=len(counts) - 1, key=lambda n: attempt(n).cosine >= aim)])
-
-
-def _ranked(quantiser: Quantiser, plain: IntegerModel, sample: Sample) -> list[str]:
-    """Tensors and weights, by the squared error that raising each removes from its layers for an added cycle."""
-    bucket = variant_for(quantiser.variants, sample)
-    graph, lowered = quantiser.variants[bucket].graph, plain.buckets[bucket]
-    layers = [node for node in graph.nodes if is_product(node)]
-    weights = [node.inputs[1].name for node in layers if is_filter(node)]
-    own, without_weights = (
-        compare_layers(graph, model.buckets[bucket], sample).own for model in (plain, quantiser.build(weights))
-    )
-    gains: dict[str, float] = {}
-    cycles: dict[str, float] = {}
-    for node in layers:
-        if name := _remedy(node, own[node.name], without_weights[node.name]):
-            layer, shapes = lowered.nodes[node]["layer"], [x.type.fixed_shape for x in lowered.nodes[node].inputs]
-            loaded = timing.on_bus(layer.constant_bytes) * (name in weights)
-            gains[name] = gains.get(name, 0) + own[node.name].error ** 2
-            cycles[name] = (
-                cycles.get(name, timing.DDR_LATENCY_CYCLES) + layer.cycles(shapes, node.type.fixed_shape) + loaded
-            )
-    return sorted(gains, key=lambda name: -gains[name] / cycles[name])
-
-
-def _remedy(node: Node, own: Agreement, without_weights: Agreement) -> str | None:
-    """The PU takes 16 bits on one side only: this names the side that errs more."""
-    if is_filter(node) and without_weights.error**2 < own.error**2 / 2:
-        return node.inputs[1].name
-    operand = node.inputs[node.op == "kpu_matmul"]
-    return None if operand.inputs[0].is_const else operand["tensor"]

@@ -1,54 +1,22 @@
-"""Calibrates the fake-quant graphs, and builds the integer model for a scheme."""
+"""Builds the integer model for a calibration or a scheme."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 
 from compiler.ir.graph import Node, Variant
 from compiler.options import CompileOptions
 from compiler.quant.fused_ops import is_filter
-from compiler.quant.ranges import choose_ranges
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.quant.scheme_file import write_scheme
-from compiler.quant.statistics import Sample, Statistics, collect
-from compiler.targets.k230.precision.budget import worth_raising
+from compiler.targets.k230.precision.calibrator import Calibration
 from compiler.targets.k230.precision.filters import Filters, MadeFilters
 from compiler.targets.k230.precision.formats import choose_formats, range_of
-from compiler.targets.k230.precision.importance import importances
 from compiler.targets.k230.precision.lowering import Lowered, lower
-
-
-@dataclass(frozen=True)
-class Calibration:
-    scheme: Scheme
-    seen: Statistics
-
-
-def calibrate(
-    variants: Sequence[Variant],
-    samples: Sequence[Sample],
-    given: Scheme,
-    options: CompileOptions,
-    advance: Callable[[float], None],
-    earlier: tuple[Sequence[Sample], Statistics] | None = None,
-) -> Calibration:
-    """What a given scheme says stands; the samples supply the rest, with the `earlier` ones that have already run."""
-    if not len(samples):
-        return Calibration(given, Statistics())
-    with_patches = options.finetune_weights_method != "NoFineTuneWeights"
-    seen = collect(variants, samples, with_patches, advance, earlier and earlier[1])
-    every = chain(earlier[0], samples) if earlier else samples
-    importance = importances([variant.graph for variant in variants], seen.tensors)
-    found = choose_ranges(options.calibrate_method, seen.tensors, importance, variants, every)
-    scheme = replace(found, tensors={**found.tensors, **given.tensors}, types=given.types, weights=given.weights)
-    if options.int16_budget and options.quant_type != "int16" != options.w_quant_type:
-        raised = worth_raising(variants[-1].graph, scheme, importance, options.int16_budget)
-        scheme = replace(scheme, types={**given.types, **dict.fromkeys(raised, "int16")})
-    return Calibration(scheme, seen)
+from compiler.targets.k230.precision.ways import Choice
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +31,7 @@ class Quantiser:
 
     def __init__(self, variants: Sequence[Variant], calibration: Calibration, options: CompileOptions) -> None:
         self.variants, self._scheme, self._options = variants, calibration.scheme, options
-        self._patches = calibration.seen.patches
+        self.plan, self._patches = calibration.plan, calibration.seen.patches
         self._filters: MadeFilters = {}
         self._tables: dict[object, np.ndarray] = {}
 
@@ -71,9 +39,9 @@ class Quantiser:
         """Of the fake-quant graphs, the largest bucket's first."""
         return [node for variant in reversed(self.variants) for node in variant.graph.nodes if wanted(node)]
 
-    def build(self, raised: Sequence[str] = ()) -> IntegerModel:
-        """`raised` names the tensors and weights that get int16."""
-        scheme = replace(self._scheme, types={**self._scheme.types, **dict.fromkeys(raised, "int16")})
+    def build(self, further: Sequence[Choice] = ()) -> IntegerModel:
+        """`further` are choices beyond the budget."""
+        scheme = self.plan.applied(self._scheme, further)
         graphs = [variant.graph for variant in reversed(self.variants)]  # the largest decides how weights are packed
         formats = choose_formats(graphs, scheme, np.dtype(self._options.quant_type))
         filters = Filters(np.dtype(self._options.w_quant_type), self._patches, self._filters)

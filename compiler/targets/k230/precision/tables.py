@@ -2,6 +2,8 @@
 
 A hinge's table is exact: it is only restated in stored units. A curve must make do with 16 straight segments. These
 are fitted by segmented least squares (Bellman, 1961), with the points weighted by where the input was seen to lie.
+But an input can go where no sample took it. So the rest of the curve gains weight until the table is within a tolerance
+of it everywhere, and only the segments that this leaves go to the places that were seen.
 """
 
 from __future__ import annotations
@@ -11,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from compiler.ir.types import F16, F32
 from compiler.quant.pointwise import Curve, Hinge
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.arithmetic import SATURATION, to_half
+from compiler.targets.k230.arithmetic import SATURATION, half, piecewise, to_half
 from compiler.targets.k230.precision.formats import Format
 
 SLOPES = slice(1, 3)
@@ -25,8 +28,14 @@ POSITIVE_CURVES = ("sqrt", "rsqrt", "div")
 """These are steep near 0, and need the same relative precision throughout."""
 POINTS, KNOTS_TRIED = 1024, 72
 """The fit is quadratic in the knots. With over four to choose from for each segment, more gain little."""
-BACKGROUND = 0.003
-"""The weight of a table's whole range, beside that of the places where its input was seen to lie."""
+BACKGROUNDS = 10.0 ** np.arange(-3, 9)
+"""Tried in turn: the weight of the whole curve, beside that of the places where its input was seen to lie."""
+TOLERANCE, RELATIVE_TOLERANCE = 0.012, 0.01
+"""A table errs nowhere by more than the first share of `Curve.rise`, plus the second of the value itself."""
+STRAIGHT_BEYOND = 256.0
+"""Every activation has been straight for so long by here that its outer segments can run on."""
+EXP_ROOM, EXP_TOLERANCE = 2.5, 0.04
+"""No table holds all of exp. It goes this far beyond what was seen, within this share of the value."""
 
 
 def hinge_rows(hinge: Hinge, gain: np.ndarray, bias: np.ndarray | float, out: Format) -> np.ndarray:
@@ -68,13 +77,34 @@ class Domain(NamedTuple):
 
 def curve_table(curve: Curve, domain: Domain, out: Format) -> np.ndarray:
     """16 segments, by weighted least squares. The outer ones run on, as far as the curve itself can reach."""
-    positive = curve.links[0].op in POSITIVE_CURVES
+    positive, grows = curve.links[0].op in POSITIVE_CURVES, curve.links[0].op == "exp"
     x, weights = (_by_ratios if positive else _by_focus)(curve, domain)
     ends = np.clip(np.array([-1.0 * (not positive), 1.0]) * hw.FP16_MAX * domain.unit, *domain.bounds)
     with np.errstate(all="ignore"):
         y = np.clip(curve.exact(np.r_[x, ends]) / out.scale[0] + out.zero, -hw.FP16_MAX, hw.FP16_MAX)
-    reach = np.clip([np.nanmin(y), np.nanmax(y)], *SATURATION[out.dtype])
-    x, y = x / domain.unit, y[:-2]
+    reach, y = np.clip([np.nanmin(y), np.nanmax(y)], *SATURATION[out.dtype]), y[:-2]
+    if positive:
+        return _fitted(x / domain.unit, y, weights, reach)
+
+    wanted = np.clip(y, *reach)
+    size = math.sqrt(np.average((wanted - out.zero) ** 2, weights=weights)) or 1
+    rise = np.abs(wanted - out.zero)[x <= domain.seen[1]].max(initial=size) if grows else curve.rise / out.scale[0]
+    allowed = TOLERANCE * max(rise, size) + (EXP_TOLERANCE if grows else RELATIVE_TOLERANCE) * np.abs(y - out.zero)
+    # Past saturation, the table only has to stay there.
+    everywhere = np.gradient(np.arcsinh(x / 2)) / (allowed + np.abs(y - wanted)) ** 2
+    everywhere *= min(size, rise or size) ** 2 * TOLERANCE**2 / np.ptp(np.arcsinh(x / 2))
+    tried = []
+    for background in BACKGROUNDS:
+        table = _fitted(x / domain.unit, y, weights / weights.sum() + background * everywhere, reach)
+        got = piecewise(half((x / domain.unit).astype(F32))[None, None, None], table, F16).ravel()
+        tried.append(((np.abs(got - wanted) / allowed).max(), table))
+        if tried[-1][0] <= 1:
+            break
+    least = max(min(excess for excess, _ in tried) * 1.2, 1)
+    return next(table for excess, table in tried if excess <= least)
+
+
+def _fitted(x: np.ndarray, y: np.ndarray, weights: np.ndarray, reach: np.ndarray) -> np.ndarray:
     edges = _best_edges(x, y, weights)
     total, sx, sy, xx, xy = (np.add.reduceat(weights * term, edges[:-1]) for term in (1, x, y, x * x, x * y))
     slopes = to_half((xy - sx * sy / total) / np.maximum(xx - sx * sx / total, 1e-300))
@@ -93,17 +123,19 @@ def _by_ratios(curve: Curve, domain: Domain) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _by_focus(curve: Curve, domain: Domain) -> tuple[np.ndarray, np.ndarray]:
+    """Points over all that the input can reach, densest near 0, and how often it was seen at each."""
     (low, high), grows = domain.seen, curve.links[0].op == "exp"
-    margin = min(max(high - low, domain.unit) / 4, 1 if grows else np.inf)
-    start = max(low - margin, domain.bounds[0])
-    stop = max(min(high + margin, domain.bounds[1]), start + margin)
-    x = np.sinh(np.linspace(math.asinh(start / 2), math.asinh(stop / 2), POINTS)) * 2  # densest near 0
-    density = np.where((x >= low) & (x <= high), 1, 0.1) / (stop - start)
+    far = min(max(STRAIGHT_BEYOND, -2 * low, 2 * high), hw.FP16_MAX * domain.unit)
+    start = max(-far, domain.bounds[0])
+    stop = max(min(high + EXP_ROOM if grows else far, far, domain.bounds[1]), start + domain.unit / 4)
+    x = np.sinh(np.linspace(math.asinh(start / 2), math.asinh(stop / 2), POINTS)) * 2
+    gaps = np.gradient(x)
+    density = ((x + gaps >= low) & (x - gaps <= high)) / (high - low + gaps) + 1e-30
     if domain.focus is not None and not grows:
         mean, deviation, weight = domain.focus[:, :, None]
-        width = np.maximum(deviation, (stop - start) / POINTS) * 0.7
-        density = BACKGROUND * density + (np.abs(weight) / width / 2 * np.exp(-np.abs(x - mean) / width)).sum(0)
-    return x, density * np.gradient(x)
+        width = np.maximum(deviation * 0.7, gaps)
+        density = 1e-3 * density + (np.abs(weight) / width / 2 * np.exp(-np.abs(x - mean) / width)).sum(0)
+    return x, density * gaps
 
 
 def _best_edges(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
