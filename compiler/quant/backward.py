@@ -24,12 +24,12 @@ STRETCH_ELEMENTS = 32 << 20
 
 
 def backward(
-    graph: Graph, inputs: Arrays, seeds: Callable[[Arrays], Arrays], fresh: Callable[[np.ndarray], np.ndarray]
+    graph: Graph, inputs: Arrays, seeds: Callable[[Arrays], dict[Node, np.ndarray]], fresh: Callable[[np.ndarray], np.ndarray]
 ) -> Iterator[tuple[Node, Arrays, np.ndarray]]:
     """Each node that the accelerator's errors reach, from the last, with its operands and the gradient of its result.
 
-    For a layer, that is the gradient of its sums, before its hinge. `seeds` gives the outputs' gradients from their
-    values, and `fresh` a gradient for any other value.
+    For a layer, that is the gradient of its sums, before its hinge. `seeds` gives the first gradients from the
+    outputs' values, and `fresh` a gradient for any other value.
     """
     reached, sizes = on_kpu(graph), sizes_of(graph, inputs)
     for node in graph.nodes:
@@ -44,7 +44,7 @@ def backward(
         *(node for node in graph.nodes if stretch[node] == stretch[graph.nodes[-1]]),
     }
     values = {node: value for node, value in run(graph, inputs) if node in kept}
-    flowing = dict(zip(graph.outputs, seeds([values[y] for y in graph.outputs]), strict=True))
+    flowing = seeds([values[y] for y in graph.outputs])
 
     for nodes in reversed([list(nodes) for _, nodes in groupby(graph.nodes, stretch.get)]):
         for node in (node for node in nodes if node not in values):

@@ -40,7 +40,8 @@ def with_room_for_noise(graphs: Sequence[Graph], ranges: Mapping[str, TensorRang
             continue
         sizes = [peaks(x) for x in node.inputs]
         spreads = [size * (1 if whole else NOISE) for size, whole in zip(sizes, tainted, strict=True)]
-        if (reach := _reach(node, spreads, sizes)) > CANCELLED * (own := found[node.name]).peak:
+        # An exact 0, such as a mask that hid nothing, is exact on the KPU too, and is never scaled up.
+        if (reach := _reach(node, spreads, sizes)) > CANCELLED * (own := found[node.name]).peak > 0:
             low, high = own.bounds
             found[node.name] = TensorRange.between(low - reach, high + reach)
             cancelled.add(node.name)
@@ -60,7 +61,7 @@ def _reach(node: Node, spreads: Sequence[np.ndarray], sizes: Sequence[np.ndarray
     if "hinge" not in node.attrs:
         return float(max(spread.max() for spread in spreads))
     if is_filter(node):
-        moved = np.linalg.norm(node.inputs[1].array.reshape(node.shape[1], -1), axis=1) * spreads[0].max()
+        moved = np.linalg.norm(node.inputs[1].array.reshape(node.type.fixed_shape[1], -1), axis=1) * spreads[0].max()
     elif node.op == "kpu_matmul" or node["combine"] == "mul":
         moved = np.maximum(spreads[0] * sizes[1], spreads[1] * sizes[0])
     else:

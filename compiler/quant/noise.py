@@ -25,6 +25,8 @@ ROWS = 48
 """This many of a layer's output channels, those that matter most, stand for all."""
 ON_GRID = 0.1
 """Values that round with under this share of the usual error do not do so by chance."""
+WEIGHTS_SHARE = float(__import__("os").environ.get("WN", 0.5))
+"""The weights' noise counts this much. It shrinks with an input that is quieter than the samples; the operand's stays."""
 IDLE_SHARE = 0.1
 """A channel that calibration left idle may yet fire, so each gets this share of the mean variance besides its own."""
 ROW_STEPS = 140
@@ -86,7 +88,7 @@ class OperandNoise:
         name, values = x.inputs[0].name, known.values.get(x.name, np.zeros((0, 0)))
         source = seen.tensors[name]
         layers = [
-            WeightNoise.of(user, known.of(user), source, seen.patches.get(user.name))
+            WeightNoise.of(user, known.of(user) * known.loudness.get(x.name, 1), source, seen.patches.get(user.name))
             for user in users
             if is_filter(user)
         ]
@@ -104,14 +106,14 @@ class OperandNoise:
         return self.clipping * float((self.sensitivity * self.strain.squared_excess(low, high)).sum())
 
     def of_weights(self, steps: np.ndarray) -> float:
-        return sum(layer(steps) for layer in self.layers)
+        return sum(layer(steps) for layer in self.layers) * WEIGHTS_SHARE
 
     def best_room(self, steps: np.ndarray, most: float) -> np.ndarray:
         """The factors, from 1 to `most`, by which the channels' steps should grow."""
         mixing = [layer for layer in self.layers if layer.peaks.shape[2] > 1]
         tried = [np.ones(len(steps))]
         if mixing:
-            pull = sum(np.einsum("go,goi->gi", x.sensitivity, x.peaks.astype(float) ** 2).ravel() for x in mixing)
+            pull = np.sum([np.einsum("go,goi->gi", x.sensitivity, x.peaks.astype(float) ** 2).ravel() for x in mixing], 0)
             wanted = ((mixing[0].variances.ravel() + 1e-30) / (pull + 1e-6 * pull.mean() + 1e-300)) ** 0.25 / steps
             tried += [np.clip(wanted / level, 1, most) for level in np.quantile(wanted, ROOM_QUANTILES)]
         return min(tried, key=lambda room: self.of_values(steps * room) + self.of_weights(steps * room))

@@ -41,6 +41,8 @@ class Rounding(NamedTuple):
     """Of the nearest integers. If a range or a type has been edited since, they differ, and this no longer applies."""
     steps: np.ndarray
     bias: np.ndarray
+    stretch: np.ndarray = np.ones(1, np.float32)
+    """The factor on the step of each output channel, or of all."""
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,7 @@ class _Rounding(_Strict):
     Steps: Base64Bytes
     """zlib of an int8 for each weight."""
     Bias: Base64Bytes
+    Stretch: Base64Bytes = b""
 
 
 class _Extension(_Strict):
@@ -161,12 +162,17 @@ def _roundings(entries: Mapping[str, _Rounding]) -> dict[str, Rounding]:
             raise CompileError(f'The quant scheme\'s rounding of "{name}" is damaged. Export it again.') from None
         if (room := room - len(steps)) < 0:
             raise CompileError(f"The quant scheme's roundings unpack to over {MAX_UNPACKED_BYTES >> 20} MiB.")
-        roundings[name] = Rounding(entry.Checksum, np.frombuffer(steps, I8), _floats(entry.Bias))
+        bias, stretch = _floats(entry.Bias), _floats(entry.Stretch).clip(1, 2)
+        roundings[name] = Rounding(entry.Checksum, np.frombuffer(steps, I8), bias, *[stretch] * (len(stretch) == len(bias)))
     return roundings
 
 
 def _text(data: bytes) -> str:
     return base64.b64encode(data).decode()
+
+
+def _of(values: np.ndarray) -> str:
+    return _text(values.astype("<f4").tobytes())
 
 
 def _entry(name: str, dtype: str, low: Iterable[float], high: Iterable[float], by_channel: bool) -> dict[str, Any]:
@@ -189,13 +195,10 @@ def write_scheme(scheme: Scheme, weights: Mapping[str, np.ndarray], defaults: tu
         rows = array.reshape(len(array) if by_channel else 1, -1)
         entries.append(_entry(name, scheme.types.get(name, defaults[1]), rows.min(1), rows.max(1), by_channel))
     roundings = {
-        name: {"Checksum": checksum, "Steps": _text(_packed(steps)), "Bias": _text(bias.astype("<f4").tobytes())}
-        for name, (checksum, steps, bias) in scheme.roundings.items()
+        name: {"Checksum": checksum, "Steps": _text(_packed(steps)), "Bias": _of(bias), "Stretch": _of(stretch)}
+        for name, (checksum, steps, bias, stretch) in scheme.roundings.items()
     }
-    focus, room = (
-        {name: _text(values.astype("<f4").tobytes()) for name, values in arrays.items()}
-        for arrays in (scheme.focus, scheme.room)
-    )
+    focus, room = ({name: _of(values) for name, values in named.items()} for named in (scheme.focus, scheme.room))
     extension = {
         "Version": 1,
         "Measured": scheme.measured,

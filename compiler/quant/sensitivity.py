@@ -15,6 +15,7 @@ import numpy as np
 from compiler.compare import INFINITE, Arrays, Yardstick
 from compiler.compare.yardstick import zero_of
 from compiler.ir.graph import Graph, Node, Variant
+from compiler.ir.ops import OPS
 from compiler.ir.types import F32
 from compiler.quant.backward import backward
 from compiler.quant.fused_ops import is_filter
@@ -24,6 +25,11 @@ TRIAL_STEPS, TRIAL_CLIP = 100, 70
 """To try an operand, each channel is rounded to this many steps up to its peak; and cut off at this one."""
 CLIPPING_WEIGHT = 2.0
 """A few samples understate how far later ones will go, so a predicted clip counts this many times."""
+LOGIT_WEIGHT = float(__import__("os").environ.get("LW", 0.2))
+"""A sigmoid that the samples leave at 0 or 1 hides the errors of its logits, until an input falls between the two. So
+an error of 1 in all logits also counts as this much in the output."""
+LEAST_SHARE = 0.01
+UNWEIGHTED = np.array([0, 0, 0, 1, 1, 0, 0], bool)
 KEPT_PIXELS = 64
 BIN_CENTRES = np.sinh((np.arange(128) - 63.5) / 16) * 2
 """Of a table's input: an eighth apart near 0, where activations bend, and out to 50."""
@@ -41,6 +47,8 @@ class Sensitivities:
     """Of an operand: the cost of cutting a length off its peaks, over that of noise of the same size.
 
     It is small in a first layer, and above 1 in a detector's head, where only the peaks matter."""
+    loudness: Mapping[str, float] = field(default_factory=dict)
+    """Of an operand: its mean square where the gradient lies, over that everywhere. A weight's error grows with it."""
     values: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Of an operand: [channels, some pixels], which show whether they lie on a grid already."""
     focus: Mapping[str, np.ndarray] = field(default_factory=dict)
@@ -53,44 +61,74 @@ class Sensitivities:
 
 def sensitivities(source: Graph, variants: Sequence[Variant], samples: Sequence[Sample]) -> Sensitivities:
     """`source` is the graph before any rewrite, which shows the parts of its outputs best."""
-    noise, trials, values, focus = (dict[str, np.ndarray]() for _ in range(4))
     random = np.random.default_rng(0)
-
-    def signs(x: np.ndarray) -> np.ndarray:
-        """Scaled so that the size of `x` counts as 1. Masks get none."""
-        real = np.abs(x) < INFINITE
-        size = float(np.linalg.norm(x[real].astype(float)))
-        return np.where(random.random(x.shape) < 0.5, -1, 1).astype(F32) * real * (1 / size if size > 1e-20 else 0)
-
-    def seeds(outputs: Arrays) -> Arrays:
-        found = [np.zeros(y.shape, F32) for y in outputs]
-        for seed, y, value, (parts,) in zip(
-            found, graph.outputs, outputs, Yardstick(source, [sample], [outputs]).parts, strict=True
-        ):
-            for inside in (parts.numbers == number for number in range(len(parts.are_labels))):
-                seed[inside] = signs(value[inside].astype(F32) - zero_of(y))
-        return found
-
-    for sample in samples:
-        graph = variants[variant_for(variants, sample)].graph
-        for node, operands, gradient in backward(graph, sample, seeds, signs):
-            if node.op == "kpu_table":
-                _add(focus, node.name, _histogram(operands[0], gradient))
-            elif is_filter(node):
-                _add(noise, node.name, _dot(gradient, gradient) / len(samples))
-            elif node.op == "kpu_operand":
-                own, sums = _tried(operands[0], gradient)
-                _add(noise, node.name, own / len(samples))
-                _add(trials, node.name, sums)
-                rows = operands[0][0].reshape(len(own), -1)
-                values[node.name] = rows[:, random.integers(rows.shape[1], size=KEPT_PIXELS)]
-    clipping = {}
-    for name, (independent, rounded, clipped) in trials.items():
+    probes = [_Probe(source, variants[variant_for(variants, sample)].graph, sample, random) for sample in samples]
+    usual = {part: np.mean([probe.energies.get(part, 0) for probe in probes]) for part in probes[0].energies}
+    noise, trials, focus = (dict[str, np.ndarray]() for _ in range(3))
+    for probe in probes:
+        # Errors are pooled over samples, so one with a quiet output counts for little.
+        share = min((own / usual[part] for part, own in probe.energies.items() if own and usual.get(part)), default=1)
+        for pooled, own in (noise, probe.noise), (trials, probe.trials), (focus, probe.focus):
+            for name, sums in own.items():
+                _add(pooled, name, sums * np.where(UNWEIGHTED if own is probe.trials else 0, 1, max(share, LEAST_SHARE)) / len(probes))
+    values = {name: rows for probe in probes for name, rows in probe.values.items()}
+    clipping, loudness = {}, {}
+    for name, (independent, rounded, clipped, pixels, energy, pull, both) in trials.items():
+        if energy * pull:
+            loudness[name] = both / pull / (energy / pixels)
         if independent:
             # Where a picture is flat, its pixels all round the same way, and their errors add up.
             noise[name] *= max(rounded / independent, 1)
             clipping[name] = CLIPPING_WEIGHT * clipped / max(rounded, independent)
-    return Sensitivities(noise, clipping, values, focus)
+    return Sensitivities(noise, clipping, loudness, values, focus)
+
+
+class _Probe:
+    """What one sample shows."""
+
+    def __init__(self, source: Graph, graph: Graph, sample: Sample, random: np.random.Generator) -> None:
+        self._source, self._graph, self._sample, self._random = source, graph, sample, random
+        self.noise, self.trials, self.values, self.focus = (dict[str, np.ndarray]() for _ in range(4))
+        self.energies: dict[tuple[int, int], float] = {}
+        """The mean square of each part of each output."""
+        for node, operands, gradient in backward(graph, sample, self._seeds, self._signs):
+            if node.op == "kpu_table":
+                _add(self.focus, node.name, _histogram(operands[0], gradient))
+            elif is_filter(node):
+                _add(self.noise, node.name, _dot(gradient, gradient))
+            elif node.op == "kpu_operand":
+                own, sums = _tried(operands[0], gradient)
+                _add(self.noise, node.name, own)
+                _add(self.trials, node.name, sums)
+                rows = operands[0][0].reshape(len(own), -1)
+                self.values[node.name] = rows[:, random.integers(rows.shape[1], size=KEPT_PIXELS)]
+
+    def _signs(self, x: np.ndarray) -> np.ndarray:
+        """Scaled so that the size of `x` counts as 1. Masks get none."""
+        real = np.abs(x) < INFINITE
+        size = float(np.linalg.norm(x[real].astype(float)))
+        return np.asarray(self._random.standard_normal(x.shape, F32) * real * (1 / size if size > 1e-20 else 0))
+
+    def _seeds(self, outputs: Arrays) -> dict[Node, np.ndarray]:
+        found = {x: self._signs(np.ones(x.type.fixed_shape)) * LOGIT_WEIGHT for x in _final_logits(self._graph)}
+        layouts = Yardstick(self._source, [self._sample], [outputs]).parts
+        for position, (y, value, (parts,)) in enumerate(zip(self._graph.outputs, outputs, layouts, strict=True)):
+            found[y] = np.zeros(value.shape, F32)
+            for number in range(len(parts.are_labels)):
+                part = value[inside := parts.numbers == number].astype(float) - zero_of(y)
+                found[y][inside] = self._signs(part)
+                self.energies[position, number] = np.square(part[np.abs(part) < INFINITE]).sum() / max(part.size, 1)
+        return found
+
+
+def _final_logits(graph: Graph) -> list[Node]:
+    """What goes into a sigmoid that no product follows."""
+    before_product = set[Node]()
+    for node in reversed(graph.nodes):
+        if node in before_product or OPS[node.op].product:
+            before_product.update(node.inputs)
+    last = (node for node in graph.nodes if node not in before_product and node.type.is_static)
+    return [node.inputs[0] for node in last if (node["curve"].links[0] if node.op == "kpu_table" else node).op == "sigmoid"]
 
 
 def _add(sums: dict[str, np.ndarray], name: str, more: np.ndarray) -> None:
@@ -105,7 +143,11 @@ def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _tried(x: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each channel's squared gradient; and the cost of independent noise, of rounding, and of clipping, all one size."""
+    """Each channel's squared gradient, and sums that pool over samples.
+
+    The first three are the costs of independent noise, of rounding and of clipping, all of one size. The others are the
+    count of pixels, and the sums over them of the squared value, of the squared gradient, and of their product.
+    """
     peaks = np.maximum(x.max((0, 2, 3)), -x.min((0, 2, 3)))
     if not peaks.max() < INFINITE:
         return _tried(np.where(np.abs(x) < INFINITE, x, 0), gradient)
@@ -114,7 +156,9 @@ def _tried(x: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     own = _dot(gradient, gradient)
     rounded = _dot(gradient, steps - np.rint(steps)) ** 2 * 12
     clipped = (_dot(gradient, steps - steps.clip(-TRIAL_CLIP, TRIAL_CLIP)) / (TRIAL_STEPS - TRIAL_CLIP)) ** 2
-    return own, np.stack([own, rounded, clipped]) @ peaks.astype(float) ** 2
+    energy, pull = (np.einsum("nchw,nchw->nhw", side, side).ravel().astype(float) for side in (x, gradient))
+    costs = np.stack([own, rounded, clipped]) @ peaks.astype(float) ** 2
+    return own, np.r_[costs, len(pull), energy.sum(), pull.sum(), energy @ pull]
 
 
 def _histogram(x: np.ndarray, gradient: np.ndarray) -> np.ndarray:

@@ -21,6 +21,9 @@ LIMITS = {U8: (0, 255), I8: (-127, 127), I16: (-16383, 16383)}
 ACCUMULATOR_LIMIT = 2.0**31
 DAMPING = 0.3
 """How far the measured covariance is drawn to its diagonal when there are as many patches as columns."""
+SHORT_ROW = int(__import__("os").environ.get("SR", 64))
+STRETCHES = np.linspace(1, 1.12, 24, dtype=F32)
+"""A row as short as a depthwise kernel's tries grids this much coarser. One of them happens to fit it far better."""
 TYPICAL_STEPS = 25
 """An 8-bit activation's deviation, in its own steps."""
 SWEEP = 16
@@ -82,10 +85,11 @@ def _whole(rows: np.ndarray) -> np.ndarray:
     return np.asarray((np.abs(rows - np.rint(rows)) < 1e-3).all(-1))
 
 
-def compensate(w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: np.ndarray) -> Rounding:
+def compensate(w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: np.ndarray, is_whole: bool = True) -> Rounding:
     """Round the columns in turn, each making up for the errors before it as far as their inputs are correlated.
 
-    `w` multiplies stored inputs; `input_steps` [groups, columns] are what those stand for.
+    `w` multiplies stored inputs; `input_steps` [groups, columns] are what those stand for. A row that is not
+    `is_whole` shares its grid with others, and so cannot stretch it.
     """
     groups, blocks, width = patches.sums.shape
 
@@ -98,18 +102,26 @@ def compensate(w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: n
     units = in_blocks(input_steps[:, None], 1).astype(np.float64)
     mean = patches.sums[..., None] / patches.count / units
     covariance = patches.products / patches.count / (units * units.swapaxes(2, 3)) - mean * mean.swapaxes(2, 3)
+    factor = _factor(covariance, mean, patches.count)
+    stretches = STRETCHES if is_whole and w.shape[1] <= SHORT_ROW else STRETCHES[:1]
     exact = in_blocks((w / nearest.steps[:, None]).reshape(groups, -1, w.shape[1]))
     least, most = ((limit - nearest.zeros).reshape(groups, 1, -1) for limit in LIMITS[nearest.integers.dtype])
-    errors = _sweep(exact, _feedback(covariance, mean, patches.count), least, most)
+    if len(stretches) > 1:  # each row on each grid, side by side
+        tried = (exact[..., None] / stretches).reshape(*exact.shape[:3], -1)
+        errors = _sweep(tried, factor, least.repeat(len(stretches), 2), most.repeat(len(stretches), 2))
+        losses = np.square(factor.swapaxes(2, 3) @ errors).sum((1, 2)).reshape(groups, -1, len(stretches))
+        stretches = stretches[(losses * stretches**2).argmin(2)]
+        exact /= stretches[:, None, None]
+    errors = _sweep(exact, factor, least, most)
     # The mean of a few patches is itself noisy, so it counts for less the fewer there were.
     trusted = (
         mean * mean / (mean * mean + np.abs(covariance.diagonal(0, 2, 3)[..., None]) / patches.count + 1e-9)
     ) * mean
-    bias = (errors * trusted.astype(F32)).sum((1, 2)).ravel() * nearest.steps
+    bias = (errors * trusted.astype(F32)).sum((1, 2)).ravel() * nearest.steps * stretches.ravel()
     exact -= errors
     rounded = np.rint(exact, out=exact).reshape(groups, blocks * width, -1)[:, : w.shape[1]].swapaxes(1, 2)
     steps = (rounded.reshape(w.shape) + nearest.zeros[:, None] - nearest.integers).astype(np.int8)
-    return Rounding(nearest.checksum, steps, bias.astype(F32))
+    return Rounding(nearest.checksum, steps, bias.astype(F32), stretches.ravel())
 
 
 def compensate_by_tap(
@@ -121,7 +133,7 @@ def compensate_by_tap(
         return rows.reshape(len(w), -1, taps).swapaxes(1, 2).reshape(len(w) * taps, -1)
 
     each = Rounded(apart(nearest.integers), nearest.zeros.repeat(taps), nearest.steps.repeat(taps), False)
-    _, steps, bias = compensate(apart(w), each, patches, input_steps[:, ::taps])
+    _, steps, bias, _ = compensate(apart(w), each, patches, input_steps[:, ::taps], is_whole=False)
     steps = steps.reshape(len(w), taps, -1).swapaxes(1, 2).reshape(w.shape)
     return Rounding(nearest.checksum, steps, bias.reshape(-1, taps).sum(1) / phases)
 
@@ -136,12 +148,6 @@ def uncompensated_share(patches: Patches) -> float:
     return min(float(np.mean(factor.diagonal(0, 2, 3) ** 2)) / TYPICAL_STEPS**2, 1)
 
 
-def _feedback(covariance: np.ndarray, mean: np.ndarray, count: int) -> np.ndarray:
-    """F, such that column j should take in F[j, i] times the error of each column i before it."""
-    factor = _factor(covariance, mean, count)
-    return np.ascontiguousarray((factor / factor.diagonal(0, 2, 3)[..., None, :]).swapaxes(2, 3), F32)
-
-
 def _factor(covariance: np.ndarray, mean: np.ndarray, count: int) -> np.ndarray:
     """The damped covariance's Cholesky factor. Its diagonal is each column's spread, given the columns after it."""
     width = covariance.shape[-1]
@@ -154,8 +160,10 @@ def _factor(covariance: np.ndarray, mean: np.ndarray, count: int) -> np.ndarray:
     return np.linalg.cholesky(covariance[..., ::-1, ::-1])[..., ::-1, ::-1]
 
 
-def _sweep(exact: np.ndarray, feedback: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
+def _sweep(exact: np.ndarray, factor: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
     """Each weight's exact value less its integer."""
+    # Column j takes in feedback[j, i] times the error of each column i before it.
+    feedback = np.ascontiguousarray((factor / factor.diagonal(0, 2, 3)[..., None, :]).swapaxes(2, 3), F32)
     errors = np.empty_like(exact)
     for start in range(0, exact.shape[2], SWEEP):
         part = slice(start, start + SWEEP)

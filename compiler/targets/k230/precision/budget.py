@@ -23,7 +23,7 @@ from compiler.quant.scheme import Scheme
 from compiler.targets.k230 import timing
 from compiler.targets.k230.precision.ways import Choice, Way, cycles_of
 
-USUAL_SHARE, MOST_SHARE = float(os.environ.get("US", 0.15)), 0.6
+USUAL_SHARE, MOST_SHARE = float(os.environ.get("US", 0.15)), 1.0
 """With no budget given, every model gets the first share of its latency, and one that needs it up to the second."""
 ENOUGH_ERROR = float(os.environ.get("EE", 0.03))
 """A model that is predicted to err by less does not need it."""

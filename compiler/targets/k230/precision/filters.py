@@ -77,12 +77,13 @@ class Filters:
                 rounding = compensate_by_tap(*known, math.prod(weights.shape[2:]), math.prod(node["strides"]))
         elif rounding and (rounding.checksum, rounding.steps.size) != (nearest.checksum, w.size):
             rounding = None
-        integers = nearest.integers
+        integers, steps = nearest.integers, nearest.steps
         if rounding:
+            steps = steps * rounding.stretch
             integers = (integers + rounding.steps.reshape(w.shape)).astype(dtype)
             bias = bias + rounding.bias * unit
         largest_sum = float(np.abs(integers - nearest.zeros[:, None]).sum(1).max()) * largest_input
-        table, shift = act0_table(node["hinge"], nearest.steps * unit * divisor, bias, out, largest_sum)
+        table, shift = act0_table(node["hinge"], steps * unit * divisor, bias, out, largest_sum)
         scatters, (down, across) = node.op == "kpu_conv_transpose", node["dilations"]
         folds = _can_fold(node) and math.prod(node.type.fixed_shape[2:]) <= FOLDED_PIXELS
         single_taps = scatters or down > 1, scatters or across > 1
