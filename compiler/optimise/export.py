@@ -1,4 +1,4 @@
-"""From the extracted e-nodes back to a graph, with the source model's names and a range on every tensor."""
+"""From the extracted e-nodes back to a graph, with the source model's names and range markers."""
 
 from __future__ import annotations
 
@@ -8,17 +8,15 @@ from dataclasses import replace
 from compiler.egraph import ENode
 from compiler.ir.graph import Graph, Node
 from compiler.ir.naming import name_all
-from compiler.ir.ops.intervals import UNBOUNDED, Range, interval, narrowed
+from compiler.ir.ops.intervals import Range
 from compiler.optimise.axes import VIEWS, spell_out
 from compiler.optimise.channels import is_permutation
 from compiler.optimise.facts import Fact
 from compiler.optimise.tensors import TensorEGraph
 
-KEEP_EVERY_VALUE = ("concat", "pad", "expand", "reshape", "transpose")
 
-
-def export(egraph: TensorEGraph, chosen: Mapping[int, ENode], source: Graph) -> tuple[Graph, dict[Node, Range]]:
-    """The graph, and the markers on its nodes."""
+def export(egraph: TensorEGraph, chosen: Mapping[int, ENode], source: Graph) -> tuple[Graph, dict[str, Range]]:
+    """The graph, and the markers on its tensors by name."""
     versions = _facts_of_any_version(egraph)
     inputs = {x["name"]: x for x in source.inputs}
     taken = {x.name for x in source.inputs}
@@ -45,7 +43,7 @@ def export(egraph: TensorEGraph, chosen: Mapping[int, ENode], source: Graph) -> 
             markers[node] = marker
     graph = Graph(source.inputs, tuple(built[egraph.find(root)] for root in egraph.roots), source.output_names)
     named = name_all(graph)
-    return named, {new: markers[old] for old, new in zip(graph.nodes, named.nodes, strict=True) if old in markers}
+    return named, {new.name: markers[old] for old, new in zip(graph.nodes, named.nodes, strict=True) if old in markers}
 
 
 def _facts_of_any_version(egraph: TensorEGraph) -> dict[int, Fact]:
@@ -71,20 +69,3 @@ def _facts_of_any_version(egraph: TensorEGraph) -> dict[int, Fact]:
                         members.append(other)
             joined.update(dict.fromkeys(members, fact))
     return joined
-
-
-def complete_ranges(graph: Graph, markers: Mapping[Node, Range]) -> dict[str, Range]:
-    """A range for every tensor: its marker, or else what follows from its operands and from a whole that it is in."""
-    wholes: dict[Node, Range] = {}
-    for node in reversed(graph.nodes):
-        if node.op in KEEP_EVERY_VALUE and (bound := markers.get(node) or wholes.get(node)):
-            for part in node.inputs:
-                wholes[part] = narrowed(wholes.get(part, UNBOUNDED), bound)
-    ranges: dict[Node, Range] = {}
-    for node in graph.nodes:
-        if node in markers:
-            ranges[node] = markers[node]
-        else:
-            derived = interval(node, [ranges[x] for x in node.inputs])
-            ranges[node] = derived if node.is_const else narrowed(derived, wholes.get(node, UNBOUNDED))
-    return {node.name: bounds for node, bounds in ranges.items()}

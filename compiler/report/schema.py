@@ -90,6 +90,12 @@ class WeakLayer(BaseModel):
     remedy: str
 
 
+class ClippedTensor(BaseModel):
+    name: str
+    share: float = Field(description="Of its values, those that lay outside its range.")
+    error: float = Field(description="The relative error that this alone leaves in it.")
+
+
 class MixedPrecision(BaseModel):
     target_cosine: float
     reached: bool
@@ -104,6 +110,82 @@ class Quantisation(BaseModel):
     measured_on: str = Field(description="The samples behind the accuracy figures.")
     weakest: list[WeakLayer] = []
     mixed_precision: MixedPrecision | None = None
+    clipped: list[ClippedTensor] = Field(
+        [],
+        description="The worst, on the evaluation data, or else on the held-back samples before the ranges saw them.",
+    )
+
+
+class State(BaseModel):
+    """A tensor that the caller copies from an output to an input after each run."""
+
+    input: str
+    output: str
+    initial: int | float = Field(description="Fills the input before the first run.")
+
+
+class Feedback(BaseModel):
+    """The kmodel run on its own state, beside the float model run on its own."""
+
+    steps: int
+    error: float = Field(description="Of the worst output that is not state, over the later half of the steps.")
+    one_step_error: float = Field(description="At the same steps, when the kmodel is given the float model's state.")
+
+
+class Task(BaseModel):
+    """What the model does, and where its answer lies in its outputs."""
+
+    name: Literal["classify", "detect", "segment", "pose", "obb", "semantic"]
+    head: Literal["scores", "map", "labels", "anchors", "objectness", "listed"]
+    output: int = Field(description="The position of the output that holds the answer.")
+    classes: int | None = Field(None, description="How many, if the outputs or the names tell.")
+    class_names: list[str] = []
+    channels_first: bool = Field(False, description="A row's or a pixel's values lie along axis 1, not the last.")
+    prototypes: int | None = Field(None, description="The position of the output from which masks are mixed.")
+    keypoints: tuple[int, int] | None = Field(None, description="How many, and the values of each.")
+
+
+Share = float
+"""From 0 to 1. Models below have a field that is called `float`."""
+
+
+class Metric(BaseModel):
+    name: str
+    float: Share
+    kmodel: Share
+
+
+class Found(BaseModel):
+    """A class or an object. Positions are shares of the photo's width and height."""
+
+    class_number: int
+    name: str
+    score: Share = Field(description="For a class in a semantic mask, its share of the pixels.")
+    box: list[float] | None = Field(None, description="Left, top, right and bottom.")
+    keypoints: list[list[float]] | None = Field(None, description="x, y and a score.")
+    corners: list[list[float]] | None = None
+
+
+class ShownAnswer(BaseModel):
+    found: list[Found]
+    mask: str | None = Field(None, description="A PNG to lay over the photo, as a data URL.")
+
+
+class Example(BaseModel):
+    name: str
+    distance: Share = Field(description="How far the two answers are apart. It only ranks the samples.")
+    photo: str | None = Field(None, description="A small JPEG, as a data URL.")
+    float: ShownAnswer | None = None
+    kmodel: ShownAnswer | None = None
+    labels: ShownAnswer | None = None
+
+
+class Evaluation(BaseModel):
+    task: str
+    samples: int
+    labelled: bool
+    metrics: list[Metric]
+    worst: list[Example] = Field(description="The samples on which the kmodel differs most from the float model.")
 
 
 class Stage(BaseModel):
@@ -122,11 +204,15 @@ class Report(BaseModel):
     warnings: list[str]
     inputs: list[Port]
     outputs: list[Port]
+    task: Task | None = None
+    evaluation: Evaluation | None = None
+    state: list[State] = []
     layers: list[Layer] = Field(description="In execution order; of the largest bucket, if there are several.")
     estimate: Estimate
     buckets: list[Bucket] = []
     accuracy: list[OutputAccuracy] = []
     measurement: Measurement | None = None
+    feedback: Feedback | None = None
     quantisation: Quantisation | None = None
     stages: list[Stage]
     rules: dict[str, int] = Field(description="How often each rewrite fired.")

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from compiler.kmodel import Module, producer, read_kmodel
+from compiler.kmodel import producer, read_kmodel
 from compiler.kmodel.records import MAGIC, VERSION
 from service.cli import files, new_app
 from service.cli.progress import describe_port
@@ -49,6 +49,8 @@ def _model_lines(facts: dict[str, Any]) -> list[str]:
 
 
 def _kmodel_facts(file: Path) -> dict[str, Any]:
+    from compiler.inspection import disassembly
+
     kmodel = read_kmodel(data := files.read(file))
     return {
         "format": "kmodel",
@@ -58,24 +60,10 @@ def _kmodel_facts(file: Path) -> dict[str, Any]:
         "inputs": [asdict(tensor) for tensor in kmodel.inputs],
         "outputs": [asdict(tensor) for tensor in kmodel.outputs],
         "modules": [
-            {"kind": m.kind, "functions": len(m.functions), "data_bytes": len(m.rdata), "disassembly": _disassembly(m)}
+            {"kind": m.kind, "functions": len(m.functions), "data_bytes": len(m.rdata), "disassembly": disassembly(m)}
             for m in kmodel.modules
         ],
     }
-
-
-def _disassembly(module: Module) -> str:
-    from compiler.targets import cpu
-    from compiler.targets.k230.emit import isa
-
-    if module.kind == "stackvm":
-        return cpu.listing(module)
-    if module.kind != "k230":
-        return "The instructions of this kind of module are not known.\n"
-    return "\n".join(
-        f"function {number}({', '.join(map(str, function.parameters))})\n{isa.listing(function.text)}"
-        for number, function in enumerate(module.functions)
-    )
 
 
 def _kmodel_lines(facts: dict[str, Any]) -> list[str]:

@@ -6,23 +6,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from compiler.ir.graph import Graph, Node, Variant
+from compiler.ir.ops import OPS
 from compiler.kmodel import Module
 from compiler.options import CompileOptions
+from compiler.quant.fused_ops import is_filter, is_product, multiply_adds
 from compiler.report.estimate import cpu_estimate
 from compiler.report.layers import cpu_layer, layers_of, shape_of
 from compiler.report.outcome import Outcome
-from compiler.report.schema import Bucket, Estimate, Layer, MixedPrecision, Quantisation, WeakLayer
+from compiler.report.schema import Bucket, ClippedTensor, Estimate, Layer, MixedPrecision, Quantisation, WeakLayer
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.function import Usage
 from compiler.targets.k230.emit.module import Outlined
-from compiler.targets.k230.fused_ops import FILTERS, VIEWS
-from compiler.targets.k230.partition.placing import Placement, multiply_adds
+from compiler.targets.k230.partition.placing import Placement
 from compiler.targets.k230.precision.assessment import Assessment
 from compiler.targets.k230.precision.lowering import Lowered
 from compiler.trace import Trace
 
-MULTIPLIERS = hw.PU_INPUTS * hw.PU_OUTPUTS
-WEAKEST_SHOWN = 5
+WEAKEST_SHOWN, CLIPPED_SHOWN = 5, 10
+GRAVE_CLIPPING = 0.25
+"""A tensor that loses this much to clipping earns a warning."""
 NOT_WORTH_IT = "it costs less here than a launch and its transfers would"
 
 
@@ -55,6 +58,10 @@ def kpu_outcome(
         measured_on=build.measured_on,
         weakest=_weakest(fakes[-1].graph, assessment),
         mixed_precision=_mixed_precision(assessment),
+        clipped=[
+            ClippedTensor(name=name, share=share, error=error)
+            for name, share, error in assessment.clipped.worst_first()[:CLIPPED_SHOWN]
+        ],
     )
     trace.warnings += _warnings(quantisation, options)
     return Outcome(
@@ -72,15 +79,15 @@ def kpu_outcome(
 
 def _estimate(fake: Graph, outlined: Outlined) -> Estimate:
     cpu, launches = cpu_estimate(outlined.graph), len(outlined.calls)
-    kpu_ms = 1e3 * sum(compiled.cycles for _, compiled in outlined.calls) / hw.CLOCK_HZ
-    products = [node for node in fake.nodes if node.op in (*FILTERS, "kpu_matmul")]
-    weights = {node.inputs[1]["value"]: node.inputs[1].type.size for node in products if node.op in FILTERS}
+    kpu_ms = timing.milliseconds(sum(compiled.cycles for _, compiled in outlined.calls))
+    products = [node for node in fake.nodes if is_product(node)]
+    weights = {node.inputs[1]["value"]: node.inputs[1].type.size for node in products if is_filter(node)}
     least_bytes = sum(weights.values()) + sum(x.type.nbytes for x in (*fake.inputs, *fake.outputs))
-    bound = max(sum(map(multiply_adds, products)) / MULTIPLIERS, least_bytes / hw.DDR_BYTES_PER_CYCLE) / hw.CLOCK_HZ
+    bound = timing.bound(sum(map(multiply_adds, products)), least_bytes)
     figures = {
-        "latency_ms": round(cpu.cpu_ms + kpu_ms + 1e3 * launches * hw.LAUNCH_SECONDS, 4),
+        "latency_ms": round(cpu.cpu_ms + kpu_ms + timing.milliseconds(launches * timing.LAUNCH_CYCLES), 4),
         "kpu_ms": round(kpu_ms, 4),
-        "bound_ms": round(1e3 * (bound + hw.LAUNCH_SECONDS), 4),
+        "bound_ms": round(timing.milliseconds(bound), 4),
         "launches": launches,
         "ddr_bytes": sum(usage.ddr_bytes for _, compiled in outlined.calls for usage in compiled.usage.values()),
     }
@@ -126,18 +133,18 @@ def _kpu_layer(node: Node, lowered: Lowered, usages: list[Usage]) -> Layer:
         inputs=[],
         shape=shape_of(node),
         placement="kpu",
-        unit="+".join(units) or ("view" if node.op in VIEWS else "none"),
+        unit="+".join(units) or ("view" if OPS[node.op].view else "none"),
         dtype=lowered.formats[node].dtype.name,
-        weight_dtype=lowered.nodes[node]["layer"].filter.weights.dtype.name if node.op in FILTERS else None,
+        weight_dtype=lowered.nodes[node]["layer"].filter.weights.dtype.name if is_filter(node) else None,
         cycles=sum(usage.cycles for usage in usages),
         macs=macs,
-        mac_utilisation=round(macs / (pu_cycles * MULTIPLIERS), 4) if pu_cycles else None,
+        mac_utilisation=round(macs / (pu_cycles * hw.MULTIPLIERS), 4) if pu_cycles else None,
         ddr_bytes=sum(usage.ddr_bytes for usage in usages),
     )
 
 
 def _weakest(fake: Graph, assessment: Assessment) -> list[WeakLayer]:
-    nodes = {node.name: node for node in fake.nodes if node.op.startswith("kpu_") or node.op == "pool"}
+    nodes = {node.name: node for node in fake.nodes if OPS[node.op].dialect == "fused" or node.op == "pool"}
     own, types = assessment.comparison.own, assessment.model.scheme.types
     worst = sorted((name for name in own if name in nodes), key=lambda name: -own[name].error)[:WEAKEST_SHOWN]
     return [WeakLayer(name=name, own_error=own[name].error, remedy=_remedy(nodes[name], types)) for name in worst]
@@ -162,7 +169,7 @@ def _mixed_precision(assessment: Assessment) -> MixedPrecision | None:
         own = assessment.comparison.own
         note = f"{target} cannot be reached: one side of each KPU product has 8 bits, and its results have 11."
         note += f' The most is lost in "{max(own, key=lambda name: own[name].error)}".' if own else ""
-    extra_ms = round(1e3 * max(added, 0) / hw.CLOCK_HZ, 4)
+    extra_ms = round(timing.milliseconds(max(added, 0)), 4)
     return MixedPrecision(
         target_cosine=target, reached=raised.cosine >= target, raised=raised.names, extra_ms=extra_ms, note=note
     )
@@ -171,9 +178,8 @@ def _mixed_precision(assessment: Assessment) -> MixedPrecision | None:
 def _cycles(lowered: Graph) -> float:
     """As if no layers overlapped, each waiting for its weights."""
     return sum(
-        max(
-            layer.cycles([x.type.fixed_shape for x in node.inputs], node.type.fixed_shape),
-            layer.constant_bytes / hw.DDR_BYTES_PER_CYCLE,
+        timing.with_weights(
+            layer.cycles([x.type.fixed_shape for x in node.inputs], node.type.fixed_shape), layer.constant_bytes
         )
         for node in lowered.nodes
         if (layer := node.attrs.get("layer"))
@@ -189,6 +195,12 @@ def _warnings(quantisation: Quantisation, options: CompileOptions) -> list[str]:
         warnings.append(
             f"8 bits lost too much, so {len(mixed.raised)} tensors use int16, for an estimated {mixed.extra_ms} ms. "
             "A low target_cosine, such as 0.5, prevents that."
+        )
+    if grave := [tensor for tensor in quantisation.clipped if tensor.error > GRAVE_CLIPPING][:3]:
+        listed = ", ".join(f'{tensor.share:.2%} of "{tensor.name}"' for tensor in grave)
+        warnings.append(
+            f"Samples that did not set the ranges go far beyond them, and are clipped: {listed}. Calibrate on more "
+            "samples, and more varied ones."
         )
     if options.quant_type == options.w_quant_type == "int16":
         warnings.append("The KPU takes 16 bits on only one side of a product, so the weights use uint8.")
