@@ -101,7 +101,7 @@ class CompileOptions(Preprocessing):
         None,
         "quantisation",
         "Share of the estimated latency to spend on int16 where it helps most; 0 for none. By default 0.15, or up to "
-        "0.6 for a model that needs it.",
+        "1 for a model that needs it.",
         ge=0,
         le=10,
     )

@@ -1,6 +1,6 @@
 """Backpropagation through a fake-quant graph.
 
-An op with no pullback, such as a sort, gives its operands a fresh gradient, as if they were outputs themselves: an error
+An op with no pullback, such as a sort, gives its operands a fresh gradient, as if they were outputs: an error
 in them matters, though we cannot say how much. To bound memory, the graph is cut into stretches. The forward pass keeps
 only what crosses from one to another, and each is computed again when the backward pass comes to it.
 """
@@ -24,7 +24,10 @@ STRETCH_ELEMENTS = 32 << 20
 
 
 def backward(
-    graph: Graph, inputs: Arrays, seeds: Callable[[Arrays], dict[Node, np.ndarray]], fresh: Callable[[np.ndarray], np.ndarray]
+    graph: Graph,
+    inputs: Arrays,
+    seeds: Callable[[Arrays], dict[Node, np.ndarray]],
+    fresh: Callable[[np.ndarray], np.ndarray],
 ) -> Iterator[tuple[Node, Arrays, np.ndarray]]:
     """Each node that the accelerator's errors reach, from the last, with its operands and the gradient of its result.
 

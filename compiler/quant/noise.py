@@ -1,4 +1,4 @@
-"""Predicts the squared relative error that rounding one operand, and the weights that multiply it, leaves in the outputs.
+"""Predicts the squared relative error that rounding one operand, and the weights that it meets, leaves in the outputs.
 
 The two pull against each other. Weights take in their input channels' steps, so a channel with a coarse step has large
 weights, which coarsen the whole row that they are in; and a channel with a fine step has small weights, which that
@@ -25,8 +25,8 @@ ROWS = 48
 """This many of a layer's output channels, those that matter most, stand for all."""
 ON_GRID = 0.1
 """Values that round with under this share of the usual error do not do so by chance."""
-WEIGHTS_SHARE = float(__import__("os").environ.get("WN", 0.5))
-"""The weights' noise counts this much. It shrinks with an input that is quieter than the samples; the operand's stays."""
+WEIGHTS_SHARE = 0.5
+"""The weights' noise counts this much. It shrinks with an input quieter than the samples; the operand's stays."""
 IDLE_SHARE = 0.1
 """A channel that calibration left idle may yet fire, so each gets this share of the mean variance besides its own."""
 ROW_STEPS = 140
@@ -113,7 +113,9 @@ class OperandNoise:
         mixing = [layer for layer in self.layers if layer.peaks.shape[2] > 1]
         tried = [np.ones(len(steps))]
         if mixing:
-            pull = np.sum([np.einsum("go,goi->gi", x.sensitivity, x.peaks.astype(float) ** 2).ravel() for x in mixing], 0)
+            pull = np.sum(
+                [np.einsum("go,goi->gi", x.sensitivity, x.peaks.astype(float) ** 2).ravel() for x in mixing], 0
+            )
             wanted = ((mixing[0].variances.ravel() + 1e-30) / (pull + 1e-6 * pull.mean() + 1e-300)) ** 0.25 / steps
             tried += [np.clip(wanted / level, 1, most) for level in np.quantile(wanted, ROOM_QUANTILES)]
         return min(tried, key=lambda room: self.of_values(steps * room) + self.of_weights(steps * room))

@@ -33,7 +33,7 @@ PULLS, MARGINS = (0, 0.12, 0.25, 0.45, 0.7, 1), (1, 1.12, 1.3, 1.6, 2.2, 3)
 CLIPPING_WEIGHT = 4.0
 """Clipping errs always the same way, so unlike rounding it does not average out in later layers."""
 NARROW_PULL, NARROW_MARGIN = 0.45, 3.0
-"""Taken for every tensor if the samples are narrow. They are all alike then, and cross-validation would ask for none."""
+"""For every tensor if the samples are narrow. They are all alike then, and cross-validation would ask for no room."""
 
 
 class Strain(NamedTuple):
@@ -100,7 +100,7 @@ def _by_channel(seen: Observed, weight: np.ndarray, hinge: Hinge | None, clippin
     below, above = np.maximum(-seen.low, 0), np.maximum(seen.high, 0)
 
     def side(peak: np.ndarray, peaks: np.ndarray, other_side: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """How far it reaches, and how far it was passed. `peaks` has a row for each sample, which is left out in turn."""
+        """How far it reaches, and how far it was passed. Each row of `peaks` is a sample, left out in turn."""
         if is_narrow:
             return _widened(peak, NARROW_PULL, 1) * NARROW_MARGIN, peak * 0
         if len(peaks) < 3:

@@ -163,7 +163,9 @@ def _roundings(entries: Mapping[str, _Rounding]) -> dict[str, Rounding]:
         if (room := room - len(steps)) < 0:
             raise CompileError(f"The quant scheme's roundings unpack to over {MAX_UNPACKED_BYTES >> 20} MiB.")
         bias, stretch = _floats(entry.Bias), _floats(entry.Stretch).clip(1, 2)
-        roundings[name] = Rounding(entry.Checksum, np.frombuffer(steps, I8), bias, *[stretch] * (len(stretch) == len(bias)))
+        roundings[name] = Rounding(
+            entry.Checksum, np.frombuffer(steps, I8), bias, *[stretch] * (len(stretch) == len(bias))
+        )
     return roundings
 
 

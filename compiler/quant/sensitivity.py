@@ -25,11 +25,13 @@ TRIAL_STEPS, TRIAL_CLIP = 100, 70
 """To try an operand, each channel is rounded to this many steps up to its peak; and cut off at this one."""
 CLIPPING_WEIGHT = 2.0
 """A few samples understate how far later ones will go, so a predicted clip counts this many times."""
-LOGIT_WEIGHT = float(__import__("os").environ.get("LW", 0.2))
+LOGIT_WEIGHT = 0.2
 """A sigmoid that the samples leave at 0 or 1 hides the errors of its logits, until an input falls between the two. So
 an error of 1 in all logits also counts as this much in the output."""
 LEAST_SHARE = 0.01
+"""Errors are pooled over samples, so one with a quiet output counts for little; but for no less than this."""
 UNWEIGHTED = np.array([0, 0, 0, 1, 1, 0, 0], bool)
+"""The sums of `_tried` that hold no gradient, and so count alike in every sample."""
 KEPT_PIXELS = 64
 BIN_CENTRES = np.sinh((np.arange(128) - 63.5) / 16) * 2
 """Of a table's input: an eighth apart near 0, where activations bend, and out to 50."""
@@ -66,11 +68,15 @@ def sensitivities(source: Graph, variants: Sequence[Variant], samples: Sequence[
     usual = {part: np.mean([probe.energies.get(part, 0) for probe in probes]) for part in probes[0].energies}
     noise, trials, focus = (dict[str, np.ndarray]() for _ in range(3))
     for probe in probes:
-        # Errors are pooled over samples, so one with a quiet output counts for little.
-        share = min((own / usual[part] for part, own in probe.energies.items() if own and usual.get(part)), default=1)
-        for pooled, own in (noise, probe.noise), (trials, probe.trials), (focus, probe.focus):
+        shares = (own / usual[part] for part, own in probe.energies.items() if own and usual.get(part))
+        share = max(min(shares, default=1), LEAST_SHARE)
+        for pooled, own, weight in (
+            (noise, probe.noise, share),
+            (trials, probe.trials, np.where(UNWEIGHTED, 1, share)),
+            (focus, probe.focus, share),
+        ):
             for name, sums in own.items():
-                _add(pooled, name, sums * np.where(UNWEIGHTED if own is probe.trials else 0, 1, max(share, LEAST_SHARE)) / len(probes))
+                _add(pooled, name, sums * weight / len(probes))
     values = {name: rows for probe in probes for name, rows in probe.values.items()}
     clipping, loudness = {}, {}
     for name, (independent, rounded, clipped, pixels, energy, pull, both) in trials.items():
@@ -128,7 +134,9 @@ def _final_logits(graph: Graph) -> list[Node]:
         if node in before_product or OPS[node.op].product:
             before_product.update(node.inputs)
     last = (node for node in graph.nodes if node not in before_product and node.type.is_static)
-    return [node.inputs[0] for node in last if (node["curve"].links[0] if node.op == "kpu_table" else node).op == "sigmoid"]
+    return [
+        node.inputs[0] for node in last if (node["curve"].links[0] if node.op == "kpu_table" else node).op == "sigmoid"
+    ]
 
 
 def _add(sums: dict[str, np.ndarray], name: str, more: np.ndarray) -> None:

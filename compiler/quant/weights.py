@@ -21,7 +21,7 @@ LIMITS = {U8: (0, 255), I8: (-127, 127), I16: (-16383, 16383)}
 ACCUMULATOR_LIMIT = 2.0**31
 DAMPING = 0.3
 """How far the measured covariance is drawn to its diagonal when there are as many patches as columns."""
-SHORT_ROW = int(__import__("os").environ.get("SR", 64))
+SHORT_ROW = 64
 STRETCHES = np.linspace(1, 1.12, 24, dtype=F32)
 """A row as short as a depthwise kernel's tries grids this much coarser. One of them happens to fit it far better."""
 TYPICAL_STEPS = 25
@@ -85,7 +85,9 @@ def _whole(rows: np.ndarray) -> np.ndarray:
     return np.asarray((np.abs(rows - np.rint(rows)) < 1e-3).all(-1))
 
 
-def compensate(w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: np.ndarray, is_whole: bool = True) -> Rounding:
+def compensate(
+    w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: np.ndarray, is_whole: bool = True
+) -> Rounding:
     """Round the columns in turn, each making up for the errors before it as far as their inputs are correlated.
 
     `w` multiplies stored inputs; `input_steps` [groups, columns] are what those stand for. A row that is not

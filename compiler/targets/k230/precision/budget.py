@@ -9,7 +9,6 @@ afford are kept in the same order, for `mixed.py` to go on with.
 from __future__ import annotations
 
 import heapq
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -23,13 +22,15 @@ from compiler.quant.scheme import Scheme
 from compiler.targets.k230 import timing
 from compiler.targets.k230.precision.ways import Choice, Way, cycles_of
 
-USUAL_SHARE, MOST_SHARE = float(os.environ.get("US", 0.15)), 1.0
+USUAL_SHARE, MOST_SHARE = 0.15, 1.0
 """With no budget given, every model gets the first share of its latency, and one that needs it up to the second."""
-ENOUGH_ERROR = float(os.environ.get("EE", 0.03))
+ENOUGH_ERROR = 0.03
 """A model that is predicted to err by less does not need it."""
-LEAST_RETURN = float(os.environ.get("E0", 0.07)) ** 2
+LEAST_RETURN = 0.07**2
 """Nor does it go to a change that removes less squared error than this for each share of the latency. At this rate, a
 tenth more time takes an error of 0.05 to 0.045."""
+LEAST_GAIN = 1.2
+"""And a hundredth more time must remove this many hundredths of the squared error that is left."""
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,13 @@ def spend(graph: Graph, groups: Sequence[Sequence[Way]], scheme: Scheme, options
     def affordable(old: Way, new: Way) -> bool:
         if new.raised and (share == 0 or any(name in scheme.types for name in new.raised)):
             return False
-        needed = sum(way.noise for way in now) > ENOUGH_ERROR**2 and _return(old, new) * whole > LEAST_RETURN
+        noise = sum(way.noise for way in now)
+        needed = noise > ENOUGH_ERROR**2 and _return(old, new) * whole > max(LEAST_RETURN, noise * LEAST_GAIN)
         limit = share if share is not None else MOST_SHARE if needed else USUAL_SHARE
         return latency.exchange(old, new, whole * (1 + limit))
 
     list(_improve(groups, now, affordable))
     chosen = [way.choice for way in now]
-    if os.environ.get("V"):
-        print("predicted", sum(way.noise for way in now) ** 0.5, latency.cycles() / whole)
     further = [way.choice for way in _improve(groups, now, lambda old, new: True)]
     return Plan({way.choice: way for ways in groups for way in ways}, chosen, further)
 

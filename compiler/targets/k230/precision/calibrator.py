@@ -21,7 +21,7 @@ from compiler.targets.k230.precision.budget import Plan, spend
 from compiler.targets.k230.precision.importance import importances
 from compiler.targets.k230.precision.ways import ways_to_store
 
-PROBES = int(__import__("os").environ.get("P", 4))
+PROBES = 4
 """Samples that are run backwards too, each for about the time of three forward."""
 VARIATIONS = 2
 FOCUS_CHANNELS, FOCUS_BINS, BINS_SHARE = 16, 48, 0.7
@@ -57,17 +57,20 @@ class Calibrator:
         """The calibration from all samples so far."""
         if not len(samples):
             return Calibration(self._given)
-        batches = [samples]
-        if not self._batches:
+        is_first = not self._batches
+        self._observe(samples, advance)
+        if is_first:
             probes = Subset(samples, range(len(samples))).spread(PROBES)
             self._known = sensitivities(self._source, self._variants, probes)
-            batches.append(variations(probes, VARIATIONS) if self._is_narrow else [])
-        with_patches = self._options.finetune_weights_method != "NoFineTuneWeights"
-        for batch in filter(len, batches):
+            if self._is_narrow:
+                self._observe(variations(probes, VARIATIONS), lambda _: None)
+        return self._calibration()
+
+    def _observe(self, batch: Sequence[Sample], advance: Callable[[float], None]) -> None:
+        if len(batch):
+            with_patches = self._options.finetune_weights_method != "NoFineTuneWeights"
             self._seen = collect(self._variants, batch, with_patches, advance, self._seen)
             self._batches.append(batch)
-            advance = lambda _: None  # noqa: E731
-        return self._calibration()
 
     def _calibration(self) -> Calibration:
         variants, given, options, seen, known = self._variants, self._given, self._options, self._seen, self._known

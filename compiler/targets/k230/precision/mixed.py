@@ -1,6 +1,6 @@
 """Mixed precision: raises tensors and weights to int16 until every output is close enough to float.
 
-`budget.py` has ranked the changes that it could not afford, by the error that each removes for the cycles that it costs.
+`budget.py` has ranked the changes that it could not afford, by the error that each removes for each cycle.
 Bisection finds how many of the first are enough, running the integer model for each try.
 """
 

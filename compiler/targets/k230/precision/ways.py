@@ -1,6 +1,6 @@
 """The ways in which an operand of a product can be stored, each with its predicted noise and its price in cycles.
 
-The PU takes 16 bits on one side only, as two passes: so either the operand or the weights can have them. An operand that
+The PU takes 16 bits on one side only, as two passes: so the operand or the weights can have them. An operand that
 comes from a table has one scale, unless a further pass gives each channel its own. Operands that share storage through
 views can only change together.
 """
