@@ -135,7 +135,9 @@ def _table(
     rows, columns = (columns, rows) if found["channels_first"] else (rows, columns)
     extra = int(kind == "obb")
     if kind == "segment" and prototypes:
-        extra, found["prototypes"] = min(highest(prototypes.shape[axis]) for axis in (1, 3)), prototypes
+        _, first, second, last = map(highest, prototypes.shape)
+        extra = first if second * frame[1] == last * frame[0] else last  # the planes have the frame's proportions
+        found["prototypes"] = prototypes
     elif kind == "pose":
         found["keypoints"] = keypoints = keypoints or ((columns - BOX - 1) // 3, 3)
         extra = keypoints[0] * keypoints[1]

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from compiler import CompileError, compile_model
+from tests.generators import networks
 from tests.oracle import onnx_model
 from tests.quant.models import SAME, Model, layers, noise, residual
 
@@ -46,6 +47,13 @@ def test_an_exported_scheme_gives_the_same_bytes_with_no_calibration(options):
     imported = MODEL.compile(exported.quant_scheme.encode(), calibrated=False)
     assert imported.kmodel == exported.kmodel == MODEL.compile(**options).kmodel
     assert imported.report["warnings"] == []
+
+
+def test_a_scheme_carries_the_room_of_channels_and_the_coarser_grids_of_short_rows():
+    model = Model(networks.mobile(32), list(networks.images(8, 32)))
+    exported = model.compile(export_quant_scheme=True)
+    assert '"Room"' in exported.quant_scheme and '"Stretch"' in exported.quant_scheme
+    assert model.compile(exported.quant_scheme.encode(), calibrated=False).kmodel == exported.kmodel
 
 
 def test_the_export_has_the_models_names_and_a_range_for_each_output_channel():

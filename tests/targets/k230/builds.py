@@ -10,7 +10,7 @@ import numpy as np
 
 from compiler import kmodel
 from compiler.compare import Agreement
-from compiler.ir.graph import Variant
+from compiler.ir.graph import Graph, Variant
 from compiler.ir.ops import evaluate
 from compiler.ir.types import F32, I16
 from compiler.options import parse_options
@@ -61,9 +61,12 @@ class MergeEverything:
         return [1] * len(candidates)
 
 
+def fake_quant(case: Case) -> Graph:
+    return fuse(arrange(case.graph, {node for node in case.graph.nodes if node.inputs and not refusal(node)}))
+
+
 def quantised(case: Case) -> Lowered:
-    graph, options = case.graph, parse_options(case.options)
-    variants = [Variant({}, fuse(arrange(graph, {n for n in graph.nodes if n.inputs and not refusal(n)})))]
+    variants, options = [Variant({}, fake_quant(case))], parse_options(case.options)
     calibration = Calibrator(case.graph, variants, Scheme(), options).add(case.samples)
     return Quantiser(variants, calibration, options).build().buckets[0]
 
