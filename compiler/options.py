@@ -5,15 +5,18 @@ from __future__ import annotations
 import difflib
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from compiler.errors import CompileError
 
 QuantType = Literal["uint8", "int8", "int16"]
 Size = Annotated[int, Field(ge=1, le=1 << 30)]
 Layout = Annotated[str, Field(pattern=r"^(|NCHW|NHWC|\d(,\s*\d)*)$")]
+PRESETS_FILE = Path(__file__).with_name("presets.json")
+PRESETS: dict[str, dict[str, Any]] = json.loads(PRESETS_FILE.read_bytes())
 NNCASE_ONLY = {
     "model_layout": "the layout is read from the model",
     **dict.fromkeys(
@@ -68,6 +71,9 @@ class CompileOptions(Preprocessing):
     state: dict[str, str] = _option({}, "model", "For each input that the caller feeds back, the output that feeds it.")
     state_initial: dict[str, float] = _option({}, "model", "What fills a state input at the first step, if not 0.")
 
+    preset: Literal["auto", *PRESETS] = _option(  # type: ignore[valid-type]
+        "auto", "preprocess", "Options for a kind of model, which yours override. auto goes by the model's metadata."
+    )
     preprocess: bool = _option(False, "preprocess", "Build the preprocessing options into the kmodel.")
     output_layout: Layout = _option("", "preprocess", "Transpose the outputs to this layout.")
     preprocess_inputs: dict[str, Preprocessing] = _option({}, "preprocess", "Separate settings, by input name.")
@@ -125,9 +131,19 @@ class CompileOptions(Preprocessing):
     schedule: Literal["overlapped", "serial"] = _option(
         "overlapped", "output", "serial puts a fence after every step: the fallback if a board misbehaves."
     )
+    timing: dict[str, float] = _option({}, "output", "Rates measured on a board, by name, for the timing model.")
     dump_ir: bool = _option(False, "output", "Keep the graph after each pass.")
     dump_asm: bool = _option(False, "output", "Keep listings of the KPU and StackVM code.")
     verify: bool = _option(False, "output", "Repeat the measurement on the vendor's simulator.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _over_the_preset(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        # Turning preprocessing off is a choice, though it has the default's value.
+        name = values.get("preset", "custom" if values.get("preprocess") is False else "")
+        return {**PRESETS.get(str(name).strip().lower(), {}).get("options", {}), **values}
 
 
 def parse_options(source: bytes | str | Mapping[str, Any]) -> CompileOptions:

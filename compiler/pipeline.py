@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from compiler import buckets, kmodel
 from compiler.calibration import detection_warnings, scene_warnings
 from compiler.calibration.holdout import hold_back
-from compiler.importers import import_model
+from compiler.importers import ImportedModel, import_model, read_model
 from compiler.ir.graph import Graph
 from compiler.optimise import optimise
 from compiler.options import CompileOptions, parse_options
@@ -25,6 +25,9 @@ from compiler.report.outcome import Outcome, make_report
 from compiler.result import CompileResult
 from compiler.targets import cpu
 from compiler.targets.job import Job
+from compiler.timing_profile import assuming
+from compiler.presets import with_preset
+from compiler.report.schema import Preset
 from compiler.trace import Trace
 from compiler.verdict import (
     Findings,
@@ -67,10 +70,10 @@ def compile_model(
     # Once glibc has freed so large a block, it reuses the pages of temporaries rather than fault them in anew.
     np.empty(30 << 20, np.uint8)
     # BLAS rounds differently with more threads, and so the kmodel would vary with the machine's load.
-    with threadpool_limits(1, "blas"), ExitStack() as resources:
+    with threadpool_limits(1, "blas"), assuming(options.timing), ExitStack() as resources:
         model = Path(model) if isinstance(model, str) else model
         with trace.stage("import"):
-            imported = import_model(model, options)
+            imported, options, preset = _import(model, options, calibration)
             trace.graph(imported.graph)
         with trace.stage("preprocess"):
             prepared = prepare(imported, options, calibration, evaluation, resources)
@@ -82,7 +85,14 @@ def compile_model(
     report = make_report(
         built.graph, built.kmodel, built.outcome, findings, options, trace, prepared.state, prepared.task
     )
+    report.preset, report.frame = preset, prepared.frame
     return _result(built, findings, report.model_dump(mode="json"), trace)
+
+
+def _import(model: Path | bytes, options: CompileOptions, data: Any) -> tuple[ImportedModel, CompileOptions, Preset]:
+    source = read_model(model)
+    options, preset = with_preset(options, source, data)
+    return import_model(source, options), options, preset
 
 
 class _Built(NamedTuple):

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from compiler.calibration import Samples, Upload, open_samples, scaling_warnings, state_pairs
+from compiler.errors import CompileError
 from compiler.evaluation.data_sets import open_set
 from compiler.importers import ImportedModel
 from compiler.importers.metadata import Metadata
 from compiler.ir.graph import Graph
 from compiler.options import CompileOptions
 from compiler.preprocess.steps import preprocess
-from compiler.report.schema import State, Task
+from compiler.report.schema import Frame, State, Task
 from compiler.targets import cpu
 from compiler.tasks.recognising import DETECTION, recognise
 
@@ -34,6 +35,7 @@ class Prepared:
     samples: Samples
     evaluator: Evaluator | None
     warnings: list[str]
+    frame: Frame | None = None
 
 
 def prepare(
@@ -55,7 +57,19 @@ def prepare(
     fitted, changed_ports = cpu.fit_ports(source)
     warnings = [*imported.warnings, *warnings, *changed_ports, *samples.warnings]
     warnings += scaling_warnings(imported.graph, options, layout, samples)
-    return Prepared(source, fitted, state, task, samples, evaluator, warnings)
+    frame = _frame(source, options, layout) if task and len(source.inputs) == 1 else None
+    return Prepared(source, fitted, state, task, samples, evaluator, warnings, frame)
+
+
+def _frame(graph: Graph, options: CompileOptions, layout: str) -> Frame | None:
+    from compiler.calibration.photos import PhotoReader
+
+    try:
+        frame = PhotoReader(graph, options, layout).recipe()
+    except CompileError:  # its input is no image
+        return None
+    grids = {n: (float(y["scale"]), int(y["zero"])) for n, y in enumerate(graph.outputs) if y.op == "quantize"}
+    return frame and frame.model_copy(update={"output_grids": grids})
 
 
 def _paths(evaluation: Any) -> list[Path] | Upload:

@@ -14,6 +14,7 @@ from compiler.ir.graph import Graph
 from compiler.ir.types import F32
 from compiler.options import CompileOptions
 from compiler.preprocess import steps as preprocess
+from compiler.report.schema import Frame
 
 
 class PhotoReader:
@@ -64,6 +65,20 @@ class PhotoReader:
         array = convert(sample[0] if self._input.rank == 3 else sample, self._input)
         return array, placement.then(self._built_in) if self._built_in else placement
 
+    def recipe(self) -> Frame | None:
+        """What `read` does to a photo of 8 bits, for a board to repeat. None if that takes more than a Frame says."""
+        layout = next((name for name, order in preprocess.TO_NCHW.items() if order == self._order), None)
+        if layout is None or not self._input.type.is_static or self._shape[:2] not in ((1, 1), (1, 3)):
+            return None
+        _, count, height, width = map(highest, self._shape)
+        channels = preprocess.swapped_channels(count) if self._normalise and self._settings.swapRB else range(count)
+        black, white = self._values(np.array([[0] * count, [255] * count]), 0, 255, rounded=False).astype(float)
+        inner = self._built_in or Placement((width, height), (width, height), (1, 1), (0, 0))
+        scaling = {"channels": list(channels), "gain": ((white - black) / 255).tolist(), "offset": black.tolist()}
+        placing = {"size": inner.photo, "layout": layout, "fit": self._fit, "fill": self._fill}
+        within = {"inner_size": inner.frame, "inner_scale": inner.scale, "inner_offset": inner.offset}
+        return Frame.model_validate(scaling | placing | within)
+
     def _frame(self, height: int, width: int) -> tuple[int, ...]:
         """The NCHW shape for a photo. Open sides keep its proportions as nearly as their ranges allow."""
         sides = list(zip(self._shape[2:], (height, width), strict=True))
@@ -104,7 +119,7 @@ class PhotoReader:
     def _assume(self, warning: str) -> None:
         self.warnings[warning] = None
 
-    def _values(self, pixels: np.ndarray, black: float, white: float) -> np.ndarray:
+    def _values(self, pixels: np.ndarray, black: float, white: float, rounded: bool = True) -> np.ndarray:
         dtype, (low, high) = self._input.dtype, self._range
         if self._normalise and self._settings.swapRB:
             pixels = pixels[..., preprocess.swapped_channels(pixels.shape[-1])]
@@ -118,9 +133,8 @@ class PhotoReader:
         if self._normalise:
             values = (values - self._mean) / self._std
         if self._grid:
-            return np.clip(
-                np.rint(values / self._grid.scale) + self._grid.zero, np.iinfo(dtype).min, np.iinfo(dtype).max
-            )
+            steps, zero, limits = values / self._grid.scale, self._grid.zero, np.iinfo(dtype)
+            return np.clip(np.rint(steps) + zero, limits.min, limits.max) if rounded else steps + zero
         return values
 
 

@@ -40,9 +40,9 @@ class ImportedModel:
     metadata: Metadata
 
 
-def import_model(model: Path | bytes, options: CompileOptions) -> ImportedModel:
+def import_model(model: Path | bytes | SourceModel, options: CompileOptions) -> ImportedModel:
     """Raises CompileError."""
-    source = _read(model)
+    source = model if isinstance(model, SourceModel) else read_model(model)
     shapes, warnings = resolve_shapes(source.inputs, options)
     graph = translate(source, shapes, options.output_names).graph()
     return ImportedModel(graph, source.layout, [*warnings, *dict.fromkeys(source.warnings)], source.metadata)
@@ -50,7 +50,7 @@ def import_model(model: Path | bytes, options: CompileOptions) -> ImportedModel:
 
 def inspect_model(model: Path | bytes) -> ModelSummary:
     """Raises CompileError only if the file is no readable model."""
-    source = _read(model)
+    source = read_model(model)
     trial = translate(source, trial_shapes(source.inputs, TRIAL_SIZE), ())
     open_inputs = [x.name for x in source.inputs if x.shape is None or not all(isinstance(d, int) for d in x.shape)]
     outputs = [_port(y) for y in source.outputs]
@@ -82,7 +82,7 @@ def supported_ops() -> dict[str, list[str]]:
     return {name: sorted(import_module(f"{__name__}.{name}").op_names()) for name in FORMATS}
 
 
-def _read(model: Path | bytes) -> SourceModel:
+def read_model(model: Path | bytes) -> SourceModel:
     file = open_model(model)
     reader = import_module(f"{__name__}.{file.format}")
     return reader.read_onnx(file.data, file.open_neighbour) if file.format == "onnx" else reader.read_tflite(file.data)

@@ -23,14 +23,19 @@ class Metadata:
     class_names: tuple[str, ...] = ()
     keypoints: tuple[int, int] | None = None
     """How many, and the values of each: x, y and perhaps a score."""
+    author: str = ""
+    image_size: tuple[int, int] | None = None
+    """The height and width that it was exported for."""
+    has_stride: bool = False
 
     @staticmethod
     def of(entries: Mapping[str, Any]) -> Metadata:
         """Ultralytics writes each value as Python would print it; others write JSON."""
-        values = {key: _parsed(entries.get(key)) for key in (*_NAME_KEYS, "kpt_shape")}
+        values = {key: _parsed(entries.get(key)) for key in (*_NAME_KEYS, "kpt_shape", "imgsz")}
         names = next(filter(None, (listed_names(values[key]) for key in _NAME_KEYS)), ())
-        task = entries.get("task")
-        return Metadata(task if isinstance(task, str) else "", names, keypoint_shape(values["kpt_shape"]))
+        task, author = (text if isinstance(text := entries.get(key), str) else "" for key in ("task", "author"))
+        keypoints, size = keypoint_shape(values["kpt_shape"]), _image_size(values["imgsz"])
+        return Metadata(task, names, keypoints, author, size, "stride" in entries)
 
 
 def listed_names(value: Any) -> tuple[str, ...]:
@@ -47,6 +52,14 @@ def keypoint_shape(value: Any) -> tuple[int, int] | None:
         count, width = map(int, value)
         if count > 0 and width in (2, 3):
             return count, width
+    return None
+
+
+def _image_size(value: Any) -> tuple[int, int] | None:
+    with suppress(*_UNREADABLE, OverflowError):
+        height, width = map(int, value)
+        if min(height, width) > 0:
+            return height, width
     return None
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -145,6 +145,28 @@ class Task(BaseModel):
     keypoints: tuple[int, int] | None = Field(None, description="How many, and the values of each.")
 
 
+class Preset(BaseModel):
+    name: str
+    reason: str
+    options: dict[str, Any] = Field({}, description="Those that it set from what it found in the model.")
+
+
+class Frame(BaseModel):
+    """How a photo becomes the kmodel's input, as it did in calibration. Pairs have x first."""
+
+    size: tuple[int, int]
+    layout: Literal["NCHW", "NHWC"]
+    fit: Literal["stretch", "letterbox", "crop"]
+    fill: int
+    channels: list[int] = Field(description="Which of red, green and blue each channel holds. One alone is grey.")
+    gain: list[float] = Field(description="Each channel is fed its byte times the gain, plus the offset.")
+    offset: list[float]
+    inner_size: tuple[int, int] = Field(description="What the network sees, if the kmodel letterboxes the frame.")
+    inner_scale: tuple[float, float] = (1, 1)
+    inner_offset: tuple[float, float] = (0, 0)
+    output_grids: dict[int, tuple[float, int]] = Field({}, description="Scale and zero point of integer outputs.")
+
+
 Share = float
 """From 0 to 1. Models below have a field that is called `float`."""
 
@@ -204,7 +226,9 @@ class Report(BaseModel):
     warnings: list[str]
     inputs: list[Port]
     outputs: list[Port]
+    preset: Preset | None = None
     task: Task | None = None
+    frame: Frame | None = Field(None, description="For a model with a task, whose one input is an image.")
     evaluation: Evaluation | None = None
     state: list[State] = []
     layers: list[Layer] = Field(description="In execution order; of the largest bucket, if there are several.")

@@ -9,10 +9,12 @@ from typing import Any
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
 
+from compiler.options import PRESETS_FILE
 from service.api.accounts.access import authenticate
 from service.api.context import Context
 from service.api.metrics import Metrics
@@ -56,6 +58,7 @@ def create_app(context: Context) -> FastAPI:
         guarded = documented(401, 403, 422, 429, 503)
         app.include_router(resource.router, dependencies=[Depends(authenticate)], responses=guarded)
     app.include_router(health.router)
+    app.add_route("/presets.json", lambda _: FileResponse(PRESETS_FILE))
     # As the fallback and not a mount, which would also claim the API's paths for methods that they lack.
     app.router.default = StaticFiles(directory=Path(__file__).parents[1] / "web", html=True, check_dir=False)
     for kind in (HTTPException, RequestValidationError):

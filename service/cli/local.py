@@ -8,9 +8,6 @@ import compiler
 from compiler.options import CompileOptions
 from service.cli.progress import OnProgress
 
-if TYPE_CHECKING:
-    from compiler.report.summary import ModelSummary
-
 
 class Data(NamedTuple):
     """What comes with the model."""
@@ -24,11 +21,6 @@ class LocalCompile:
     def __init__(self, model: Path) -> None:
         self._model = model
         self._dumps: dict[str, str] = {}
-
-    def inspect(self) -> "ModelSummary":
-        from compiler.importers import inspect_model
-
-        return inspect_model(self._model)
 
     def run(self, options: CompileOptions, data: Data, on_progress: OnProgress) -> tuple[bytes, dict[str, Any]]:
         self._options = options

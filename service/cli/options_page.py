@@ -3,9 +3,8 @@
 import json
 from typing import Any
 
-from compiler.options import CompileOptions
+from compiler.options import PRESETS, CompileOptions
 from service.cli.flags import flag
-from service.starters.presets import PRESETS
 
 _HEADINGS = {
     "model": "The model",
@@ -25,8 +24,18 @@ A server turns on `dump_ir`, `dump_asm` and `export_quant_scheme` unless you tur
 _ABOUT_PRESETS = """\
 ## Presets
 
-`--preset NAME` and the page's "Kind of model" set these options, and yours override them.
-Those for images also set `input_layout` to the model's, and fix an open height and width at the size given here."""
+The option `preset` and the page's "Kind of model" set these options, and yours override them.
+Those for images also set `input_layout` to the model's, and fix an open height and width at the size given here.
+
+The default, `auto`, chooses one if the calibration data is photos, and you set none of `preprocess`, `input_type`,
+`input_range`, `mean` and `std`. The summary and the report's `preset` say which, and why.
+
+| The model | Gets |
+| --- | --- |
+| Has Ultralytics' metadata | `yolo`, with open sides at the export's `imgsz`. A classifier's photos are cropped. |
+| Takes `images` and gives a table called `output0` | `yolo` |
+| Is a YOLOv5 classifier | `imagenet` |
+| Any other | `custom`, as its normalisation is unknown. With 1,000 classes, a likely preset is named. |"""
 
 
 def options_page() -> str:

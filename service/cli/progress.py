@@ -32,7 +32,11 @@ def describe_port(port: Mapping[str, Any]) -> str:
 def summary(report: Mapping[str, Any], output: Path | None) -> str:
     layers = report["layers"]
     on_kpu = sum(layer["placement"] == "kpu" for layer in layers)
-    rows = [("input", describe_port(port)) for port in report["inputs"]]
+    preset, task = report.get("preset"), report.get("task")
+    rows = [("preset", f"{preset['name']}. {preset['reason']}")] if preset else []
+    if task:
+        rows.append(("task", task["name"] + f", {task['classes']} classes" * ((task["classes"] or 0) > 1)))
+    rows += [("input", describe_port(port)) for port in report["inputs"]]
     rows += [("output", describe_port(port)) for port in report["outputs"]]
     rows.append(("layers", f"{on_kpu} on the KPU, {len(layers) - on_kpu} on the CPU"))
     rows.append(("latency", f"{report['estimate']['latency_ms']:.2f} ms (estimated, not measured on a board)"))

@@ -20,17 +20,12 @@ from service.text import printable
 class RemoteCompile:
     def __init__(self, client: Client, model: Path) -> None:
         self._client, self._path = client, model
-        self._uploaded: Model | None = None
         self._job: Job | None = None
-
-    def inspect(self) -> Model:
-        self._uploaded = self._client.upload_model(self._path)
-        return self._uploaded
 
     def run(self, options: CompileOptions, data: Data, on_progress: OnProgress) -> tuple[bytes, dict[str, Any]]:
         on_progress("upload", 0)
         self._job = self._client.submit(
-            self._uploaded or self._path, options, data.calibration, data.quant_scheme, data.evaluation
+            self._path, options, data.calibration, data.quant_scheme, data.evaluation
         )
         self._client.wait(self._job, on_progress)
         return self._client.download(self._job), self._client.report(self._job)

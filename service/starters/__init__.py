@@ -1,1 +1,1 @@
-"""What a first compile starts from: presets of options, and an example model."""
+"""What a first compile starts from: an example model."""

@@ -17,14 +17,15 @@ from compiler.targets.cpu.nodes import argument, kernel
 _VIEWS = ("reshape", "require", "shape_of", "split")
 _COPIES = ("concat", "gather", "slice", "tile")
 _LOOPS = {
-    **dict.fromkeys(("layer_norm", "softmax", "unary"), timing.VECTOR_MATH),
-    **dict.fromkeys(("dequantize", "quantize", "gather_elements", "hard_swish", "leaky_relu"), timing.SCALAR),
-    **dict.fromkeys(("top_k", "transpose"), timing.SCALAR),
-    **dict.fromkeys(("elu", "sigmoid", "softplus", "swish"), timing.SCALAR_MATH),
-    **dict.fromkeys(("erf", "gelu"), timing.ERF),
-    "compare": timing.COMPARE,
-    "reduce_arg": timing.ARG_REDUCE,
+    **dict.fromkeys(("layer_norm", "softmax", "unary"), "VECTOR_MATH"),
+    **dict.fromkeys(("dequantize", "quantize", "gather_elements", "hard_swish", "leaky_relu"), "SCALAR"),
+    **dict.fromkeys(("top_k", "transpose"), "SCALAR"),
+    **dict.fromkeys(("elu", "sigmoid", "softplus", "swish"), "SCALAR_MATH"),
+    **dict.fromkeys(("erf", "gelu"), "ERF"),
+    "compare": "COMPARE",
+    "reduce_arg": "ARG_REDUCE",
 }
+"""The rate of each kernel's loop, by name, since a timing profile may change its value."""
 
 
 def seconds(node: Node) -> float:
@@ -98,4 +99,4 @@ def _per_element(call: Node) -> float:
             return timing.VECTOR
         case ("transpose",) if x.rank != 4:
             return timing.GENERIC
-    return _LOOPS.get(call["name"], timing.GENERIC)
+    return getattr(timing, _LOOPS.get(call["name"], "GENERIC"))

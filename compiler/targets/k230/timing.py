@@ -8,7 +8,7 @@ at three grains, and each is a sum of the one below it:
 - A layer whose formats are known: `Layer.cycles` counts its steps without making them.
 - A node, before anything is quantised: `KpuOp.cycles` counts them from its shapes alone.
 
-All results are cycles of the KPU's clock.
+All results are cycles of the KPU's clock. `compiler/timing_profile.py` may replace a rate, so read each at its use.
 """
 
 from __future__ import annotations
@@ -83,7 +83,7 @@ def pdp0_step(results: int, taps: int, source_pixels: int) -> int:
 
 def mfu_work(elements: int) -> int:
     """For ACT1, the elements that it makes; for a pool, those that its windows read."""
-    return elements // MFU_ELEMENTS_PER_CYCLE
+    return int(elements // MFU_ELEMENTS_PER_CYCLE)
 
 
 def mfu_step(work: int, *glb_beats: int) -> int:
