@@ -141,8 +141,9 @@ class CompileOptions(Preprocessing):
     def _over_the_preset(cls, values: Any) -> Any:
         if not isinstance(values, Mapping):
             return values
-        # Turning preprocessing off is a choice, though it has the default's value.
-        name = values.get("preset", "custom" if values.get("preprocess") is False else "")
+        # These are choices, though they have the defaults' values.
+        keeps_floats = values.get("preprocess") is False or str(values.get("input_type")).lower() == "float32"
+        name = values.get("preset", "custom" if keeps_floats else "")
         return {**PRESETS.get(str(name).strip().lower(), {}).get("options", {}), **values}
 
 

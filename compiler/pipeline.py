@@ -18,16 +18,16 @@ from compiler.ir.graph import Graph
 from compiler.optimise import optimise
 from compiler.options import CompileOptions, parse_options
 from compiler.preparing import Prepared, prepare
+from compiler.presets import with_preset
 from compiler.quant.markers import known_ranges, with_carried
 from compiler.quant.scheme import Scheme
 from compiler.quant.scheme_file import SchemeFile
 from compiler.report.outcome import Outcome, make_report
+from compiler.report.schema import Preset
 from compiler.result import CompileResult
 from compiler.targets import cpu
 from compiler.targets.job import Job
 from compiler.timing_profile import assuming
-from compiler.presets import with_preset
-from compiler.report.schema import Preset
 from compiler.trace import Trace
 from compiler.verdict import (
     Findings,

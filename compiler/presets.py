@@ -58,7 +58,7 @@ def with_preset(options: CompileOptions, model: SourceModel, calibration: Any) -
     if shape != image.shape:
         added["input_shapes"] = {image.name: shape}
     added = {key: value for key, value in added.items() if key not in own}
-    return CompileOptions(**own | added), Preset(name=name, reason=reason, options=added)
+    return options.model_copy(update=added), Preset(name=name, reason=reason, options=added)
 
 
 def _choose(options: CompileOptions, model: SourceModel, image: _Image | None, calibration: Any) -> tuple[str, str]:

@@ -15,13 +15,16 @@ from compiler.errors import CompileError, quoted
 from compiler.targets.cpu import timing as cpu
 from compiler.targets.k230 import timing as kpu
 
-_KPU = "CLOCK_HZ DDR_BYTES_PER_CYCLE DDR_LATENCY_CYCLES STEP_CYCLES MFU_ELEMENTS_PER_CYCLE PDP0_TAPS_PER_CYCLE"
+_KPU = (
+    "CLOCK_HZ LAUNCH_SECONDS DDR_BYTES_PER_CYCLE DDR_LATENCY_CYCLES STEP_CYCLES MFU_ELEMENTS_PER_CYCLE "
+    "PDP0_TAPS_PER_CYCLE AI2D_PIXELS_PER_CYCLE"
+)
 _CPU = (
     "KERNEL_CALL BYTECODE_INSTRUCTION COPY_BYTE COPY_RUN MATMUL_MAC CONV_MAC VECTOR VECTOR_MATH SCALAR SCALAR_MATH "
     "GENERIC GATHER_LAST_AXIS ERF POWER GENERIC_BINARY COMPARE GENERIC_REDUCE ARG_REDUCE"
 )
 _HOMES = {
-    **{f"kpu_{name.lower()}": (kpu, name) for name in (*_KPU.split(), "LAUNCH_SECONDS")},
+    **{f"kpu_{name.lower()}": (kpu, name) for name in _KPU.split()},
     **{f"cpu_{name.lower()}": (cpu, name) for name in _CPU.split()},
 }
 ASSUMED: Mapping[str, float] = {rate: getattr(*home) for rate, home in _HOMES.items()}

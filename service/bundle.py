@@ -1,4 +1,4 @@
-"""bundle.zip: a kmodel, and all that someone with a board needs to confirm its outputs and its speed."""
+"""bundle.zip: a kmodel, an app that runs it on a board, and all that is needed to confirm its outputs and its speed."""
 
 import io
 import json
@@ -9,6 +9,10 @@ from string import Template
 from typing import Any
 
 from compiler.report.schema import Port
+from service.board.app import app_files
+from service.board.linux_example import linux_files
+from service.board.sample import sample_files
+from service.board.scripts import Members, as_json, mark_of, runnable
 from service.text import printable
 
 _BOARD = files(__package__) / "board"
@@ -18,21 +22,22 @@ OPEN_DIMENSIONS = (
     "the process, and the AIBase class of the C++ demos does it at load. An interpreter keeps the output shapes of its "
     "first run, so load a new one for each size."
 )
+CAMERA_APP = """\
+main.py             shows the camera, with the results drawn on it
+photo.py            does the same for photo.jpg, and writes result.jpg. Put your own
+                    photo there: a baseline JPEG of up to 1920 x 1080
+settings.json       the labels, the least score, and the display: hdmi or lcd"""
+MINIMAL_APP = """\
+main.py             runs a few steps, feeds any state back, and prints the outputs.
+                    The model is of no kind that kpuforge can draw the results of;
+                    if it is a classifier or a detector, compile with "task" set"""
 
 
 def build_bundle(
     kmodel: bytes, report: dict[str, Any], options: dict[str, Any], quant_scheme: str | None, sample_npz: bytes | None
 ) -> bytes:
     """`sample_npz` holds the arrays `input_0`... and `output_0`..."""
-    members: dict[str, bytes | str] = {
-        "README.txt": _readme(report),
-        "model.kmodel": kmodel,
-        "report.json": json.dumps(report, indent=1),
-        "options.json": json.dumps(options, indent=1),
-        "check_on_board.py": (_BOARD / "check_on_board.py").read_bytes(),
-        **({"QuantScheme.json": quant_scheme} if quant_scheme else {}),
-        **_sample_files(report, sample_npz),
-    }
+    members = bundle_members(kmodel, report, options, quant_scheme, sample_npz)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in members.items():
@@ -42,51 +47,36 @@ def build_bundle(
     return buffer.getvalue()
 
 
-def _readme(report: dict[str, Any]) -> str:
+def bundle_members(
+    kmodel: bytes, report: dict[str, Any], options: dict[str, Any], quant_scheme: str | None, sample_npz: bytes | None
+) -> Members:
+    sample, members = sample_files(report, sample_npz)
+    scripts, app = app_files(report, sample, members)
+    chosen = (report.get("preset") or {}).get("options", {})  # with them, the options need no photos to do the same
+    return {
+        "README.txt": _readme(report, "photo.py" in scripts).encode(),
+        "model.kmodel": kmodel,
+        "report.json": json.dumps(report, indent=1).encode(),
+        "options.json": json.dumps(options | chosen, indent=1).encode(),
+        **({"QuantScheme.json": quant_scheme.encode()} if quant_scheme else {}),
+        "sample.json": as_json(sample),
+        **members,
+        **app,
+        **runnable(scripts | {"check_on_board.py": "check_on_board.py"}, mark_of(app | {"model.kmodel": kmodel})),
+        **linux_files(report, sample),
+    }
+
+
+def _readme(report: dict[str, Any], has_camera: bool) -> str:
     ports = [(side, Port(**port)) for side in ("input", "output") for port in report[f"{side}s"]]
     is_open = any(isinstance(size, str) for _, port in ports for size in port.shape)
     verdict = report.get("verdict")
     notes = [f"Verdict: {verdict['level']}. {verdict['reason']}"] if verdict else []
     notes += [OPEN_DIMENSIONS] * is_open
-    return Template((_BOARD / "README.txt").read_text()).substitute(
+    return Template((_BOARD / "README.txt").read_text(encoding="utf-8")).substitute(
+        app=CAMERA_APP if has_camera else MINIMAL_APP,
         compiler_version=report["compiler_version"],
         signature="\n".join(f"{side:<7}{json.dumps(p.name)} {p.dtype} {p.shape}" for side, p in ports),
         notes="".join(f"{textwrap.fill(printable(note), README_WIDTH)}\n\n" for note in notes),
         latency=f"{report['estimate']['latency_ms']:.2f} ms{' at the largest size' * is_open}",
     )
-
-
-def _sample_files(report: dict[str, Any], sample_npz: bytes | None) -> dict[str, bytes | str]:
-    """A job that the first release stored has one run, and nothing on parts or sizes."""
-    import numpy as np
-
-    arrays = np.load(io.BytesIO(sample_npz)) if sample_npz else {}
-    members: dict[str, bytes | str] = {}
-
-    def keep(key: str) -> str:
-        members[file := f"sample/{key}.bin"] = arrays[key].tobytes()
-        return file
-
-    def tensors(prefix: str, side: str) -> list[dict[str, Any]]:
-        keyed = ((f"{prefix}{side}_{position}", port) for position, port in enumerate(report[f"{side}s"]))
-        return [
-            {"name": port["name"], "file": keep(key), "dtype": arrays[key].dtype.name, "shape": arrays[key].shape}
-            for key, port in keyed
-            if key in arrays
-        ]
-
-    index: dict[str, Any] = {
-        "estimated_ms": float(arrays.get("estimated_ms", report["estimate"]["latency_ms"])),
-        "inputs": tensors("", "input"),
-        "outputs": tensors("", "output"),
-    }
-    for position, output in enumerate(index["outputs"]):
-        if (key := f"parts_{position}") in arrays:
-            output |= {"parts_file": keep(key), "parts": int(arrays[key].max()) + 1}
-        output |= {
-            name: int(arrays[key]) for name in ("row_axis", "zero_point") if (key := f"{name}_{position}") in arrays
-        }
-    if outputs := tensors("second_", "output"):
-        like_the_first = [first | second for first, second in zip(index["outputs"], outputs, strict=True)]
-        index["second"] = {"inputs": tensors("second_", "input"), "outputs": like_the_first}
-    return members | {"sample.json": json.dumps(index, indent=1, ensure_ascii=False)}

@@ -1,4 +1,4 @@
-"""`kpuforge cost-server`: times kmodels for the online cost evaluator, with the operator's command or by estimate."""
+"""`kpuforge cost-server`: times kmodels for the online cost evaluator, on a board, by a command or by estimate."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import uvicorn
@@ -27,6 +27,7 @@ from compiler.errors import CompileError
 from compiler.inspection import milliseconds
 from compiler.kmodel import read_kmodel
 from service.api.jobs.uploads import FormField, receive_form
+from service.board.timer import BoardTimer
 from workers.errors import SetupError
 from workers.limits import Limits
 
@@ -38,16 +39,28 @@ MAX_CONNECTIONS = 16
 _FIELDS = {"files": FormField("files", "The kmodel, then the bytes of each input.")}
 
 
-def serve_costs(host: str = "127.0.0.1", port: int = 8231, command: str | None = None) -> None:
+def serve_costs(
+    host: str = "127.0.0.1", port: int = 8231, command: str | None = None, device: str | None = None
+) -> None:
     """Serves until SIGINT or SIGTERM. Port 0 takes any that is free; the address goes to stderr. Raises SetupError."""
-    app = create_app(_words(command) if command else ())
+    if command and device:
+        raise SetupError("Give either --command or --device, and not both.")
+    with ExitStack() as resources:
+        timer = resources.enter_context(closing(BoardTimer(device))) if device else None
+        if timer:
+            timer.open()
+        how = f"times kmodels with {command}" if command else f"times kmodels on the board at {device}"
+        how = how if command or device else "has no --device or --command, so it answers with estimates"
+        _serve(create_app(_words(command) if command else (), timer), host, port, how)
+
+
+def _serve(app: FastAPI, host: str, port: int, how: str) -> None:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise SetupError(f"{host} port {port} is not free for the cost server: {error.strerror}.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    how = f"times kmodels with {command}" if command else "has no --command, so it answers with estimates"
     address = f"[{host}]" if ":" in host else host
     print(f"The cost server on http://{address}:{listener.getsockname()[1]} {how}.", file=sys.stderr, flush=True)
     config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", limit_concurrency=MAX_CONNECTIONS)
@@ -64,9 +77,9 @@ def _words(command: str) -> list[str]:
     return [program, *arguments]
 
 
-def create_app(command: Sequence[str]) -> FastAPI:
+def create_app(command: Sequence[str], timer: BoardTimer | None = None) -> FastAPI:
     app, board = FastAPI(openapi_url=None), asyncio.Lock()
-    source = "measured" if command else "estimate"
+    source = "measured" if command or timer else "estimate"
 
     @app.api_route("/", methods=["HEAD", "GET"])
     def alive() -> PlainTextResponse:
@@ -80,7 +93,7 @@ def create_app(command: Sequence[str]) -> FastAPI:
             files = await _receive(request, Path(folder))
             try:
                 async with board:  # two runs at once would slow each other
-                    reply = f"{await run_in_threadpool(_time, command, files, RUN_SECONDS):.6f}"
+                    reply = f"{await run_in_threadpool(_time, command, timer, files, RUN_SECONDS):.6f}"
                 log.info("%s ms (%s)", reply, source)
             except CompileError as error:
                 reply = "-1"
@@ -106,10 +119,10 @@ async def _receive(request: Request, folder: Path) -> list[Path]:
     return [blob.path.rename(folder / name) for blob, name in zip(blobs, names, strict=True)]
 
 
-def _time(command: Sequence[str], files: Sequence[Path], seconds: float) -> float:
+def _time(command: Sequence[str], timer: BoardTimer | None, files: Sequence[Path], seconds: float) -> float:
     kmodel = files[0].read_bytes()
     if not command:
-        return milliseconds(kmodel)
+        return timer.milliseconds(kmodel) if timer else milliseconds(kmodel)
     if (count := len(read_kmodel(kmodel).inputs)) != len(files) - 1:
         raise CompileError(f"The kmodel takes {count} inputs, but {len(files) - 1} came with it.")
     with tempfile.TemporaryFile() as output:
@@ -128,7 +141,9 @@ def _run(words: Sequence[str], output: int, seconds: float) -> None:
             try:
                 runner.wait(seconds)
             except subprocess.TimeoutExpired:
-                os.killpg(runner.pid, signal.SIGKILL)  # with what it started, such as an ssh
+                if hasattr(os, "killpg"):
+                    os.killpg(runner.pid, signal.SIGKILL)  # with what it started, such as an ssh
+                runner.kill()
                 raise CompileError(f"The command was stopped after {seconds:g} s.") from None
     except OSError as error:
         raise CompileError(f"The command did not start: {error.strerror}.") from None

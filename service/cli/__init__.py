@@ -19,11 +19,13 @@ COMMANDS = {
     "inspect": ("inspect", "Describe a model, or disassemble a kmodel."),
     "run": ("run", "Run a kmodel on this machine, for one sample or a folder of them."),
     "example": ("example", "Write a tiny model and calibration photos to try."),
+    "board": ("board", "Check a bundle on a CanMV board, or test the board with the kit."),
     "serve": ("servers", "Serve the HTTP API and the web page."),
     "worker": ("servers", "Compile the jobs of a server that shares these settings."),
     "token": ("tokens", "Create, list and revoke access tokens."),
-    "cost-server": ("servers", "Time kmodels for the online cost evaluator."),
+    "cost-server": ("cost_server", "Time kmodels for the online cost evaluator."),
 }
+NEED_UNIX = ("serve", "worker", "token")
 
 
 class _LazyGroup(TyperGroup):
@@ -33,6 +35,11 @@ class _LazyGroup(TyperGroup):
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
             return None
+        if cmd_name in NEED_UNIX and not hasattr(os, "fork"):
+            raise CompileError(
+                f"`kpuforge {cmd_name}` needs Linux or macOS. On Windows, use WSL (`wsl --install`) or Docker. "
+                "`kpuforge compile` works here, with or without --server."
+            )
         module, summary = COMMANDS[cmd_name]
         command = typer.main.get_group(import_module(f"{__name__}.{module}").app).commands[cmd_name]
         command.help = f"{summary}\n\n{command.help or ''}"

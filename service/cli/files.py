@@ -1,9 +1,9 @@
 """The files that a command reads and writes. Outputs appear whole and together, or not at all."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from compiler.errors import CompileError
 
@@ -43,6 +43,22 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None],
         if path.resolve() in taken and not path.is_char_device():
             raise CompileError(f'"{path}" is given twice, and would be overwritten. Give the output another name.')
         taken.add(path.resolve())
+
+
+def check_folder(folder: Path, names: Iterable[str], landmark: str) -> None:
+    """Files may be replaced only in a folder that an earlier run made, as `landmark` shows."""
+    if not (folder / landmark).exists() and (taken := next((n for n in names if (folder / n).exists()), None)):
+        raise CompileError(f'"{folder / taken}" is not kpuforge\'s, and would be overwritten. Name another folder.')
+
+
+def in_folder(folder: Path, members: Mapping[str, bytes], landmark: str) -> dict[Path, bytes]:
+    """Makes the folders, and gives the contents for `write_together`. The names may come from a server."""
+    if stray := next((n for n in members if PureWindowsPath(n).anchor or ".." in PureWindowsPath(n).parts), None):
+        raise CompileError(f'The file "{stray}" would lie outside "{folder}", so nothing was written.')
+    check_folder(folder, members, landmark)
+    for parent in {(folder / name).parent for name in members}:
+        make_folder(parent)
+    return {folder / name: content for name, content in members.items()}
 
 
 def write_together(contents: Mapping[Path, bytes]) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import compiler
 from compiler.options import CompileOptions
@@ -44,5 +44,5 @@ class LocalCompile:
         from service.bundle import build_bundle
 
         result = self._result
-        options = self._options.model_dump(mode="json", exclude_defaults=True)
+        options = self._options.model_dump(mode="json", exclude_unset=True)
         return build_bundle(result.kmodel, result.report, options, result.quant_scheme, result.sample_npz())

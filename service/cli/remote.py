@@ -13,7 +13,7 @@ from compiler.options import CompileOptions
 from service.cli.local import Data
 from service.cli.progress import OnProgress
 from service.client import Client, ClientError, JobFailed, ServerFault
-from service.schemas import Job, Model
+from service.schemas import Job
 from service.text import printable
 
 
@@ -24,9 +24,7 @@ class RemoteCompile:
 
     def run(self, options: CompileOptions, data: Data, on_progress: OnProgress) -> tuple[bytes, dict[str, Any]]:
         on_progress("upload", 0)
-        self._job = self._client.submit(
-            self._path, options, data.calibration, data.quant_scheme, data.evaluation
-        )
+        self._job = self._client.submit(self._path, options, data.calibration, data.quant_scheme, data.evaluation)
         self._client.wait(self._job, on_progress)
         return self._client.download(self._job), self._client.report(self._job)
 

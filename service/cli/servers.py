@@ -1,4 +1,4 @@
-"""The commands that run until they are stopped: `serve`, `worker` and `cost-server`."""
+"""The commands that run until they are stopped: `serve` and `worker`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -34,14 +34,3 @@ def worker(
     from workers.runner import run_worker
 
     run_worker(concurrency, data_dir)
-
-
-@app.command("cost-server")
-def cost_server(
-    host: Host = "127.0.0.1",
-    port: Port = 8231,
-    command: Annotated[str | None, Option(metavar="CMD", help="A command that times a kmodel, as on a board.")] = None,
-) -> None:
-    from service.cost_server import serve_costs
-
-    serve_costs(host, port, command)

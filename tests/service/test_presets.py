@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from service.starters.presets import preset_options
 
 from compiler.errors import CompileError
 from compiler.importers import import_model, inspect_model
@@ -9,7 +10,6 @@ from compiler.ir.ops import evaluate
 from compiler.options import parse_options
 from compiler.preprocess.steps import preprocess
 from compiler.report.schema import Port
-from service.starters.presets import preset_options
 from tests.user_files import save_convolution
 
 PIXEL = np.array([255, 51, 0], np.uint8)

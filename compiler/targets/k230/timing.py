@@ -27,6 +27,7 @@ STEP_CYCLES = 8
 """To start any step."""
 MFU_ELEMENTS_PER_CYCLE = 16
 PDP0_TAPS_PER_CYCLE = 3
+AI2D_PIXELS_PER_CYCLE = 1
 LAUNCH_SECONDS = 65e-6
 """One call of a KPU function: its output buffers, cache upkeep, start and interrupt."""
 LAUNCH_CYCLES = LAUNCH_SECONDS * CLOCK_HZ
@@ -92,7 +93,7 @@ def mfu_step(work: int, *glb_beats: int) -> int:
 
 def ai2d_step(pixels: int) -> int:
     """For up to four planes at once."""
-    return pixels + STEP_CYCLES
+    return int(pixels / AI2D_PIXELS_PER_CYCLE) + STEP_CYCLES
 
 
 def with_weights(computing: float, weight_bytes: float) -> float:

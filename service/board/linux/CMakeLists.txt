@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.16)
+project(run_model CXX)
+
+# The K230 Linux SDK installs nncase's runtime into its sysroot. Give NNCASE_DIR to use an unpacked release instead.
+find_path(NNCASE_INCLUDE nncase/runtime/interpreter.h HINTS ${NNCASE_DIR}/include ${NNCASE_DIR}/include/nncase/include)
+find_library(NNCASE_RUNTIME Nncase.Runtime.Native HINTS ${NNCASE_DIR}/lib)
+if(NOT NNCASE_INCLUDE OR NOT NNCASE_RUNTIME)
+  message(FATAL_ERROR "nncase's runtime was not found. Use the SDK's toolchain file, as README.txt says.")
+endif()
+get_filename_component(NNCASE_LIBRARIES ${NNCASE_RUNTIME} DIRECTORY)
+
+add_executable(run_model main.cpp)
+target_compile_features(run_model PRIVATE cxx_std_17)
+target_compile_options(run_model PRIVATE -O2 -Wno-multichar)
+target_include_directories(run_model PRIVATE ${NNCASE_INCLUDE} ${NNCASE_INCLUDE}/..)
+target_link_directories(run_model PRIVATE ${NNCASE_LIBRARIES})
+if(CMAKE_SYSTEM_PROCESSOR MATCHES riscv)
+  target_compile_definitions(run_model PRIVATE LINUX_RUNTIME)
+  set(KPU_LIBRARIES nncase.rt_modules.k230 functional_k230 mmz)
+endif()
+target_link_libraries(run_model PRIVATE -Wl,--start-group ${NNCASE_RUNTIME} ${KPU_LIBRARIES} pthread -Wl,--end-group)
