@@ -2,7 +2,7 @@
 
 python -m benchmarks.evaluation [MODEL DATA]
 
-DATA is a folder in Ultralytics' layout, whose `val` photos are repeated to make the sets. Without it, the example is used.
+DATA is a folder in Ultralytics' layout, whose `val` photos are repeated. Without it, the example is used.
 """
 
 from __future__ import annotations

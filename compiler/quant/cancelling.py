@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from compiler.compare import INFINITE
 from compiler.ir.graph import Graph, Node
 from compiler.ir.types import F32
 from compiler.quant.fused_ops import is_filter
@@ -27,7 +28,11 @@ def with_room_for_noise(graphs: Sequence[Graph], ranges: Mapping[str, TensorRang
 
     def peaks(x: Node) -> np.ndarray:
         if x.is_const:
-            return np.abs(x.array).max((0, 2, 3)) if x.rank == 4 else np.zeros(1)
+            return (
+                np.abs(x.array).max((0, 2, 3), where=np.abs(x.array) < INFINITE, initial=0)
+                if x.rank == 4
+                else np.zeros(1)
+            )
         if x.op == "kpu_operand":
             return peaks(x.inputs[0])
         return np.maximum(*np.abs(found[x.name].by_channel(x.type.fixed_shape[1])))

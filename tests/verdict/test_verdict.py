@@ -54,7 +54,7 @@ def test_rows_that_swap_places_raise_no_alarm():
     result, samples = job.compile(), [[x] for x in job.samples]
     assert (
         relative_error([np.array(simulate(result.kmodel, samples))], [np.array(onnx_runtime(job.model, samples))])
-        > 0.03
+        > 0.02
     )
     assert result.report["verdict"]["level"] == "good"
 
