@@ -126,6 +126,8 @@ class Board:
                 if isinstance(owner, np.ndarray) and name not in stand_ins.ULAB_METHODS:
                     raise AttributeError(name)
                 return getattr(owner, name)
+            case "getitem", [_, np.ndarray() as chosen] if not chosen.any():
+                return None  # as in ulab
             case "len", [owner]:
                 return len(owner)
         with np.errstate(all="ignore"):

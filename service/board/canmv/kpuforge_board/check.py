@@ -21,11 +21,14 @@ def comparable(values: np.ndarray, tensor: dict) -> np.ndarray:
 
 
 def relative_error(got: np.ndarray, want: np.ndarray) -> float:
-    if len(want[want != want]):  # a NaN, which no tolerance may pass
+    """In ulab, a selection of nothing is None."""
+    if want is None:
+        return 0
+    if want[want != want] is not None:  # a NaN, which no tolerance may pass
         return float("nan")
     real = abs(want) < MASK
     got, want = got[real], want[real]
-    if not len(want):
+    if want is None:
         return 0
     miss = got - want
     return (np.dot(miss, miss) / (np.dot(want, want) or 1)) ** 0.5
