@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: serve test check
+.PHONY: serve test check installs oldest
 
 serve: .venv/.installed
 	$(BIN)/kpuforge serve
@@ -15,6 +15,12 @@ check: .venv/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+installs:
+	$(PYTHON) -m tests.installs wheel git
+
+oldest:
+	$(PYTHON) -m tests.installs oldest
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

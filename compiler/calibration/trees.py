@@ -63,7 +63,7 @@ def places(given: str, folder: str) -> Iterator[str]:
     if len(path) <= MAX_PATH_LENGTH:
         parts = path.split("/")[-MAX_PATH_DEPTH:]
         for tail in (path, *("/".join(parts[start:]) for start in range(len(parts)) if parts[start])):
-            yield posixpath.normpath(posixpath.join(folder, tail))
+            yield posixpath.normpath(tail if Path(tail).is_absolute() else posixpath.join(folder, tail))  # also C:/
 
 
 def contents(file: File, limit: int) -> bytes:

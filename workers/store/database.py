@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +54,8 @@ def open_database(settings: Settings) -> Engine:
         ) from None
     except ImportError:
         raise SetupError('PostgreSQL needs its driver: in the checkout, pip install ".[server]".') from None
+    import fcntl  # here, since the cost server imports this module on Windows too
+
     try:
         with (settings.folder("database") / "migration.lock").open("w") as lock:
             # SQLite cannot wait for another process's switch to WAL.
