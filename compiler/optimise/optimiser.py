@@ -12,6 +12,7 @@ from compiler.egraph import ENode, Limits, extract, saturate, to_dot
 from compiler.ir.graph import Graph
 from compiler.ir.ops.intervals import Range
 from compiler.optimise import arithmetic, channels, fusion, idioms, layout, quantisation, slice_concat, windows
+from compiler.optimise.buffers import without_buffers
 from compiler.optimise.costs import cost
 from compiler.optimise.export import export
 from compiler.optimise.rule import Rule
@@ -56,6 +57,7 @@ def optimise(
     ranges: Mapping[str, Range] | None = None,
 ) -> Optimised:
     """An equal graph that is cheaper to run. `dump` gets `matches.txt`, `egraph.dot` and `cost.txt`."""
+    graph = without_buffers(graph)
     egraph = TensorEGraph(graph, ranges or {})
     price = partial(cost, egraph)
     cost_before = sum(map(price, egraph)) if dump else 0

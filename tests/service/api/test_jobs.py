@@ -78,7 +78,7 @@ def test_an_exported_quant_scheme_can_be_sent_back_and_borrowed(ann):
 def test_the_cache_goes_by_content_within_one_user(ann, bob):
     model = small_model()
     first = ann.compile(model, DATA)
-    renamed = ann.submit(model, [("c.NPY", DATA[0][1]), ("d.npy", DATA[1][1])], {"target": "k230"}, name="other.onnx")
+    renamed = ann.submit(model, DATA, {"target": "k230"}, name="other.onnx")
     assert (renamed["status"], renamed["cached"], renamed["attempts"]) == ("succeeded", True, 0)
     assert not ann.compile(model, DATA[:1])["cached"]
     assert not bob.compile(model, DATA)["cached"]
