@@ -1,3 +1,5 @@
+import numpy as np
+
 from compiler import compile_model
 from compiler.simulator import simulate
 from tests.oracle import onnx_model, onnx_runtime, relative_error
@@ -32,3 +34,14 @@ def test_short_and_long_buckets_of_attention_share_a_model():
     samples = [noise(1, 2, length, 32, seed=1, count=1) for length in lengths]
     short, long = map(relative_error, simulate(kmodel, samples), onnx_runtime(data, samples))
     assert short < 0.05 and long < 0.02
+
+
+def test_a_row_that_is_all_mask_gets_equal_shares():
+    text = """g (float[1,4,48,32] x, bool[1,1,48,48] hidden) => (float[1,4,48,32] y) <float huge = {-1e12}> {
+        q = MatMul(x, w)  t = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(q, t)  m = Where(hidden, huge, s)
+        p = Softmax(m)  v = Add(x, b)  y = MatMul(p, v) }"""
+    data, padding = onnx_model(text, w=noise(32, 32)[0] / 30, b=noise(32, seed=1)[0]), np.arange(48) >= 30
+    samples = [[x, (padding | padding[:, None])[None, None]] for x in noise(1, 4, 48, 32, count=5)]
+    result = compile_model(data, {}, [{"x": x, "hidden": hidden} for x, hidden in samples[1:]])
+    assert not any(layer["op"] == "softmax" and layer["placement"] == "cpu" for layer in result.report["layers"])
+    assert relative_error(*simulate(result.kmodel, samples[:1]), *onnx_runtime(data, samples[:1])) < 0.03
