@@ -25,4 +25,4 @@ def example(folder: Annotated[Path, Argument(file_okay=False, help="Where to put
     files.write_together(contents)
     command = ["compile", folder / "model.onnx", "--calibration", folder / "photos"]
     print(f"Wrote a tiny detector (untrained) and its photos to {folder}. Compile it with:", file=sys.stderr)
-    print(f"  kpuforge {shlex.join(map(str, command))} -o model.kmodel", file=sys.stderr)
+    print(f"  kpuforge {shlex.join(map(str, command))}", file=sys.stderr)

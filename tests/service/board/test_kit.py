@@ -1,13 +1,15 @@
 import json
 import shutil
+from itertools import islice
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 from compiler import compile_model
 from compiler.errors import CompileError
-from compiler.kit.constructs import modes
-from compiler.kit.probes import OVERHEAD
+from compiler.kit.constructs import CONSTRUCTS, modes
+from compiler.kit.probes import OVERHEAD, probes
 from compiler.kmodel import read_kmodel
 from compiler.simulator import simulate_many
 from compiler.targets.k230 import timing
@@ -17,6 +19,7 @@ from compiler.timing_profile import ASSUMED, assuming
 from service.board.folders import read_folder
 from service.board.kit import read_result
 from service.board.sample import stored
+from service.cli import app
 from tests.generators.layers import LAYERS, random_case
 from tests.service.board.boards import Board
 from tests.service.board.stand_ins import on_executor
@@ -145,6 +148,15 @@ def test_a_board_that_hangs_and_miscomputes_has_those_constructs_named(kit, fold
     assert failed.keys() == {"mean pool, serial", "mean pool, overlapped", "softmax, overlapped"}
     assert "hung" in failed["softmax, overlapped"] and "wrong" in failed["mean pool, serial"]
     assert "3 of 6 constructs work" in said and "--schedule serial" in said
+
+
+def test_it_runs_over_the_serial_link(tmp_path, monkeypatch):
+    monkeypatch.setattr("service.board.kit.CONSTRUCTS", {"curve": CONSTRUCTS["curve"]})
+    monkeypatch.setattr("service.board.kit.probes", lambda: islice(probes(), 1))
+    with Board(tmp_path).plugged_in() as device:
+        done = CliRunner().invoke(app, ["board", "kit", str(tmp_path / "kit"), "--device", device])
+    assert done.exit_code == 0 and "2 of 2 constructs work, 2 in every bit" in done.stdout
+    assert '"ms": ' in (tmp_path / "kit/result.txt").read_text()
 
 
 @pytest.mark.parametrize(("result", "cause"), [(b'{"kit": "0"}', "another kit"), (b"\xff[1]", "holds no result")])
