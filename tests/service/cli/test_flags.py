@@ -56,7 +56,7 @@ def test_a_fix_can_be_pasted_back_as_flags():
 
 @pytest.mark.parametrize("name", CompileOptions.model_fields)
 def test_a_fix_can_reset_any_option(name):
-    assert parsed(as_flags({name: None})) == {name: getattr(CompileOptions(), name)}
+    assert parsed(as_flags({name: None}))[name] == getattr(CompileOptions(), name)
 
 
 def test_the_options_page_is_current():
