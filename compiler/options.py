@@ -141,6 +141,8 @@ class CompileOptions(Preprocessing):
     def _over_the_preset(cls, values: Any) -> Any:
         if not isinstance(values, Mapping):
             return values
+        if values.get("preset") == "custom" and values.get("preprocess") is True:
+            return {key: value for key, value in values.items() if key != "preset"}  # the same job as without it
         # These are choices, though they have the defaults' values.
         keeps_floats = values.get("preprocess") is False or str(values.get("input_type")).lower() == "float32"
         name = values.get("preset", "custom" if keeps_floats else "")

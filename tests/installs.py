@@ -52,7 +52,7 @@ def install_and_compile(way, folder):
     run("kpuforge", "compile", "example/model.onnx", "--calibration", "example/photos")
     assert (folder / "model.kmodel").read_bytes().startswith(b"LDMK") and (folder / "model_bundle/main.py").exists()
     if way == "oldest":
-        run("python", "-m", "pytest", "-q", "-p", "no:cacheprovider", *OLDEST_TESTS, cwd=ROOT)
+        run("python", "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *OLDEST_TESTS, cwd=ROOT)
 
 
 if __name__ == "__main__":
