@@ -1,4 +1,5 @@
 import os
+import re
 from importlib.util import find_spec
 
 import pytest
@@ -6,19 +7,17 @@ import pytest
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or ONNX Runtime reports each model that it loads to its makers
 
 # Packages that have no wheel for some machines, by the words in which their absence shows.
-_VENDORS = "The vendor's simulator (nncase)"
 _ABSENCES = {
-    "simulator is not installed": ("_nncase", _VENDORS),
-    "No module named '_nncase'": ("_nncase", _VENDORS),
-    "No module named 'ai_edge_litert'": ("ai_edge_litert", "LiteRT"),
+    r"simulator .{0,20}is not installed|No module named \W+_nncase": ("_nncase", "The vendor's simulator (nncase)"),
+    r"No module named \W+ai_edge_litert": ("ai_edge_litert", "LiteRT"),
 }
 
 
 def _skipped_if_lacking(report, error, path, line):
     """A test that stops for want of such a package is skipped, with the package's name. In CI it still fails."""
-    said = f"{error} {getattr(error, 'stderr', '')}"
+    said = f"{error} {getattr(error, 'stderr', '')} {report.capstderr}" if report.failed else ""
     for words, (module, name) in _ABSENCES.items():
-        if report.failed and words in said and not find_spec(module) and os.environ.get("CI", "").lower() != "true":
+        if re.search(words, said) and not find_spec(module) and os.environ.get("CI", "").lower() != "true":
             report.outcome, report.longrepr = "skipped", (str(path), line, f"Skipped: {name} is not installed.")
     return report
 
