@@ -21,6 +21,7 @@ from compiler.preprocess.steps import given
 from compiler.report.schema import Preset
 
 _SAY_WHAT_IS_FED = {"input_type", "input_range", "mean", "std"}
+_AS_GIVEN = "The options say what the model is fed."
 IMAGENET_CLASSES = (1000, 1001)
 
 
@@ -32,7 +33,8 @@ class _Image(NamedTuple):
 
 def with_preset(options: CompileOptions, model: SourceModel, calibration: Any) -> tuple[CompileOptions, Preset]:
     """The options to compile with, and what the report says of them. Raises CompileError."""
-    image, name, reason = _image(model), options.preset, "It was asked for."
+    image, name = _image(model), options.preset
+    reason = _AS_GIVEN if name == "custom" else "It was asked for."
     if name == "auto":
         name, reason = _choose(options, model, image, calibration)
     preset, own = PRESETS[name], options.model_dump(exclude_defaults=True)
@@ -63,7 +65,7 @@ def with_preset(options: CompileOptions, model: SourceModel, calibration: Any) -
 
 def _choose(options: CompileOptions, model: SourceModel, image: _Image | None, calibration: Any) -> tuple[str, str]:
     if options.preprocess or options.preprocess_inputs or _SAY_WHAT_IS_FED & set(given(options)):
-        return "custom", "The options say what the model is fed."
+        return "custom", _AS_GIVEN
     if model.quantised:
         return "quantised", "The model carries its own scales."
     if image is None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from compiler.errors import CompileError
 from compiler.kit.constructs import CONSTRUCTS, SCHEDULES, modes
@@ -44,7 +44,7 @@ class _Construct(BaseModel):
 class _Probe(_Construct):
     inputs: list[dict[str, object]]
     cpu_work: dict[str, float]
-    repeats: int
+    repeats: int = Field(ge=1)
 
 
 class _Index(BaseModel):
@@ -104,6 +104,8 @@ def read_result(members: Members, result: bytes) -> Reading:
         kmodels = {item.name: members[f"{item.folder}/model.kmodel"] for item in (*index.constructs, *index.probes)}
     except (ValueError, KeyError):
         raise CompileError("The kit's folder is damaged or incomplete. Copy all of it back from the card.") from None
+    if any(rate not in ASSUMED for probe in index.probes for rate in probe.cpu_work):
+        raise CompileError(f"The kit has rates that this version lacks. Read it with kpuforge {index.version}.")
     start, outcomes = _outcomes(result, index.mark)
     failures = {name: why for name in kmodels if name in outcomes and (why := _failure(outcomes[name]))}
     worked = [item.name for item in index.constructs if item.name in outcomes and item.name not in failures]
@@ -131,14 +133,14 @@ def read_result(members: Members, result: bytes) -> Reading:
 def _outcomes(result: bytes, mark: str) -> tuple[_Line, dict[str, _Line]]:
     """The line that began a run of this kit, and each item's last."""
     start, kit, outcomes = None, None, dict[str, _Line]()
-    for text in result.decode("utf-8-sig", errors="replace").splitlines():
+    for text in result.decode("utf-8-sig", errors="replace").replace("\xa0", " ").splitlines():  # as mail has it
         with suppress(ValidationError):  # a reset may cut a line short
             line = _Line.model_validate_json(text)
             if (kit := line.kit or kit) == mark:
                 start = line if line.kit else start
                 outcomes |= {line.item: line} if line.item else {}
     if start is None:
-        whose = "comes from another kit" if kit else "holds no result"
+        whose = "comes from another kit" if kit else "holds nothing that the kit wrote"
         raise CompileError(f"The result {whose}. Give the {RESULT} that this kit's main.py wrote, unchanged.")
     return start, outcomes
 

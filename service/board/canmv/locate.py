@@ -2,6 +2,7 @@ import os
 import sys
 
 MARK = "@mark@"
+PLAIN_FILE = 0x8000
 
 
 def find_folder(folders: list, depth: int) -> str:
@@ -16,7 +17,7 @@ def find_folder(folders: list, depth: int) -> str:
             with open(folder + "/mark.txt") as file:
                 if file.read().strip() == MARK:
                     return folder + "/"
-        inner += [folder + "/" + entry[0] for entry in os.ilistdir(folder) if entry[1] & 0x4000]
+        inner += [folder + "/" + entry[0] for entry in os.ilistdir(folder) if entry[1] != PLAIN_FILE]
     if not depth:
         raise OSError("The folder that this script came in is not on the SD card. Copy all of it there.")
     return find_folder(inner, depth - 1)

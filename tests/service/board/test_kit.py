@@ -159,7 +159,7 @@ def test_it_runs_over_the_serial_link(tmp_path, monkeypatch):
     assert '"ms": ' in (tmp_path / "kit/result.txt").read_text()
 
 
-@pytest.mark.parametrize(("result", "cause"), [(b'{"kit": "0"}', "another kit"), (b"\xff[1]", "holds no result")])
+@pytest.mark.parametrize(("result", "cause"), [(b'{"kit": "0"}', "another kit"), (b"\xff[1]", "holds nothing")])
 def test_a_result_of_something_else_is_refused(kit, result, cause):
     with pytest.raises(CompileError, match=cause):
         read_result(kit[0], result)
