@@ -1,5 +1,6 @@
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import islice
 
 import numpy as np
@@ -163,3 +164,15 @@ def test_it_runs_over_the_serial_link(tmp_path, monkeypatch):
 def test_a_result_of_something_else_is_refused(kit, result, cause):
     with pytest.raises(CompileError, match=cause):
         read_result(kit[0], result)
+
+
+def test_a_thread_waits_for_another_threads_profile_to_end():
+    def clock():
+        with assuming({}):
+            return timing.CLOCK_HZ
+
+    with ThreadPoolExecutor(1) as pool:
+        with assuming({"kpu_clock_hz": 1e8}):
+            other = pool.submit(clock)
+            assert not wait([other], timeout=0.1).done
+        assert other.result() == ASSUMED["kpu_clock_hz"]
