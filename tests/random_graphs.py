@@ -17,11 +17,7 @@ from tests.oracle import graph_of, placeholder
 FLOATS = ("float32",)
 NUMBERS = ("float32", "float32", "int8", "uint8", "int16", "int32", "int64")
 ANY = (*NUMBERS, "bool", "float16")
-DRAWN_OPS = sorted(
-    name
-    for name, op in OPS.items()
-    if op.infer.__module__.startswith("compiler.ir.ops") and name not in ("input", "const", "call", "result")
-)
+DRAWN_OPS = sorted(name for name, op in OPS.items() if op.dialect == "plain" and name not in ("input", "const"))
 
 
 class Draw:
@@ -228,6 +224,9 @@ class Draw:
         axis = self.axis(x)
         return make("layer_norm", x, *(self.input(x.shape[axis:], x.dtype) for _ in "sb"), axis=axis, epsilon=1e-2)
 
+    def _rms_norm(self, x):
+        return make("rms_norm", x, axis=self.axis(x), epsilon=1e-2)
+
     def _filter(self, op, x, pads):
         channels = highest(x.shape[1])
         groups = self.pick([1, channels])
@@ -293,7 +292,7 @@ NEEDS = {
     **dict.fromkeys(("transpose", "slice", "concat", "pad", "gather", "gather_elements"), (SOME_AXIS, ANY)),
     **dict.fromkeys(("gather_nd", "scatter_nd"), (SOME_AXIS, ANY)),
     **dict.fromkeys(("arg_reduce", "top_k", "cumsum", "iota"), (SOME_AXIS, NUMBERS)),
-    **dict.fromkeys(("softmax", "log_softmax", "layer_norm"), (SOME_AXIS, FLOATS)),
+    **dict.fromkeys(("softmax", "log_softmax", "layer_norm", "rms_norm"), (SOME_AXIS, FLOATS)),
     **dict.fromkeys(("conv", "conv_transpose"), ((4,), FLOATS)),
     **dict.fromkeys(("pool", "resize"), ((4,), (*FLOATS * 3, "uint8"))),
     **dict.fromkeys(("space_to_batch", "batch_to_space"), ((4,), ANY)),

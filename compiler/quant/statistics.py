@@ -1,4 +1,8 @@
-"""Runs the calibration samples, one at a time, and keeps statistics rather than tensors."""
+"""Runs the calibration samples, one at a time, and keeps statistics rather than tensors.
+
+For each channel there are its extremes and moments, from which `ranges.py` chooses. For each convolution there is the
+covariance of the patches that its weights multiply, by which `weights.py` rounds. Memory does not grow with the set.
+"""
 
 from __future__ import annotations
 
@@ -17,17 +21,18 @@ from compiler.ir.ops import run
 from compiler.ir.ops.convolution import windows
 from compiler.ir.ops.evaluator import sizes_of
 from compiler.ir.types import F32
+from compiler.quant.fused_ops import is_filter, on_kpu
 from compiler.quant.pointwise import Hinge
-from compiler.targets.k230.emit.views import even_size
-from compiler.targets.k230.partition.regions import on_kpu
 
 Sample = Sequence[np.ndarray]
 BLOCK_COLUMNS = 192
 """Weights compensate each other's rounding within blocks of about this many."""
 PATCHES_PER_SAMPLE, MAX_PATCHES = 384, 8192
+"""Twice the width of a block, so that even one sample gives a covariance of full rank; and enough to settle it."""
 MOMENT_PIXELS = 512
 """Of each channel of a sample, about this many values go into its mean and variance."""
 KEPT_SAMPLES = 32
+"""For cross-validation, whose time and memory grow with it."""
 
 
 @dataclass
@@ -98,13 +103,15 @@ class Patches:
 
     @staticmethod
     def empty(groups: int, depth: int) -> Patches:
-        width = even_size(depth, BLOCK_COLUMNS)
+        width = math.ceil(depth / math.ceil(depth / BLOCK_COLUMNS))
         shape = groups, -(-depth // width), width
         return Patches(np.zeros(shape, F32), np.zeros((*shape, width), F32))
 
     def add(self, node: Node, x: np.ndarray) -> None:
-        kernel = node.inputs[1].type.fixed_shape[2:]
-        view = windows(x, kernel, node["strides"], node["pads"], node["dilations"])
+        if node.op == "kpu_conv_transpose":  # each tap is taken alone, as a 1x1 kernel
+            view = x[..., None, None]
+        else:
+            view = windows(x, node.inputs[1].type.fixed_shape[2:], node["strides"], node["pads"], node["dilations"])
         places = view.shape[0], *view.shape[2:4]
         total, (groups, blocks, width) = math.prod(places), self.sums.shape
         wanted = min(total, PATCHES_PER_SAMPLE, 16 * width)
@@ -187,11 +194,11 @@ def collect(
             found.tensors[node.name] = old.merged(new) if old else new
             continue
         for user in graph.users[node] if with_patches else ():
-            if user.op == "kpu_conv":
+            if is_filter(user):
                 if user.name not in found.patches:
-                    found.patches[user.name] = Patches.empty(
-                        user["groups"], math.prod(user.inputs[1].type.fixed_shape[1:])
-                    )
+                    _, inputs, *kernel = user.inputs[1].type.fixed_shape
+                    depth = inputs * math.prod(kernel) if user.op == "kpu_conv" else inputs
+                    found.patches[user.name] = Patches.empty(user["groups"], depth)
                 if found.patches[user.name].count < MAX_PATCHES:
                     found.patches[user.name].add(user, value)
     return found

@@ -1,4 +1,10 @@
-"""Rounding a layer's weights, each output channel on a grid of its own."""
+"""Rounds a layer's weights, each output channel on a grid of its own.
+
+Rounding each to the nearest step is not best, because inputs are correlated. If two inputs are always equal and the
+first weight was rounded up by 0.3, the second should be lowered by 0.3 before it is rounded. `compensate` does that
+with the inputs' covariance: it is GPTQ (Frantar et al., 2022), in blocks. The bias then takes up the mean error, which
+is the bias correction of Nagel et al. (2019).
+"""
 
 from __future__ import annotations
 
@@ -15,7 +21,13 @@ LIMITS = {U8: (0, 255), I8: (-127, 127), I16: (-16383, 16383)}
 ACCUMULATOR_LIMIT = 2.0**31
 DAMPING = 0.3
 """How far the measured covariance is drawn to its diagonal when there are as many patches as columns."""
+SHORT_ROW = 64
+STRETCHES = np.linspace(1, 1.12, 24, dtype=F32)
+"""A row as short as a depthwise kernel's tries grids this much coarser. One of them happens to fit it far better."""
+TYPICAL_STEPS = 25
+"""An 8-bit activation's deviation, in its own steps."""
 SWEEP = 16
+"""Columns between two matrix products. It changes the speed alone."""
 
 
 class Rounded(NamedTuple):
@@ -73,10 +85,13 @@ def _whole(rows: np.ndarray) -> np.ndarray:
     return np.asarray((np.abs(rows - np.rint(rows)) < 1e-3).all(-1))
 
 
-def compensate(w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: np.ndarray) -> Rounding:
+def compensate(
+    w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: np.ndarray, is_whole: bool = True
+) -> Rounding:
     """Round the columns in turn, each making up for the errors before it as far as their inputs are correlated.
 
-    `w` multiplies stored inputs; `input_steps` [groups, columns] are what those stand for.
+    `w` multiplies stored inputs; `input_steps` [groups, columns] are what those stand for. A row that is not
+    `is_whole` shares its grid with others, and so cannot stretch it.
     """
     groups, blocks, width = patches.sums.shape
 
@@ -89,22 +104,54 @@ def compensate(w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: n
     units = in_blocks(input_steps[:, None], 1).astype(np.float64)
     mean = patches.sums[..., None] / patches.count / units
     covariance = patches.products / patches.count / (units * units.swapaxes(2, 3)) - mean * mean.swapaxes(2, 3)
+    factor = _factor(covariance, mean, patches.count)
+    stretches = STRETCHES if is_whole and w.shape[1] <= SHORT_ROW else STRETCHES[:1]
     exact = in_blocks((w / nearest.steps[:, None]).reshape(groups, -1, w.shape[1]))
     least, most = ((limit - nearest.zeros).reshape(groups, 1, -1) for limit in LIMITS[nearest.integers.dtype])
-    errors = _sweep(exact, _feedback(covariance, mean, patches.count), least, most)
+    if len(stretches) > 1:  # each row on each grid, side by side
+        tried = (exact[..., None] / stretches).reshape(*exact.shape[:3], -1)
+        errors = _sweep(tried, factor, least.repeat(len(stretches), 2), most.repeat(len(stretches), 2))
+        losses = np.square(factor.swapaxes(2, 3) @ errors).sum((1, 2)).reshape(groups, -1, len(stretches))
+        stretches = stretches[(losses * stretches**2).argmin(2)]
+        exact /= stretches[:, None, None]
+    errors = _sweep(exact, factor, least, most)
     # The mean of a few patches is itself noisy, so it counts for less the fewer there were.
     trusted = (
         mean * mean / (mean * mean + np.abs(covariance.diagonal(0, 2, 3)[..., None]) / patches.count + 1e-9)
     ) * mean
-    bias = (errors * trusted.astype(F32)).sum((1, 2)).ravel() * nearest.steps
+    bias = (errors * trusted.astype(F32)).sum((1, 2)).ravel() * nearest.steps * stretches.ravel()
     exact -= errors
     rounded = np.rint(exact, out=exact).reshape(groups, blocks * width, -1)[:, : w.shape[1]].swapaxes(1, 2)
     steps = (rounded.reshape(w.shape) + nearest.zeros[:, None] - nearest.integers).astype(np.int8)
-    return Rounding(nearest.checksum, steps, bias.astype(F32))
+    return Rounding(nearest.checksum, steps, bias.astype(F32), stretches.ravel())
 
 
-def _feedback(covariance: np.ndarray, mean: np.ndarray, count: int) -> np.ndarray:
-    """F, such that column j should take in F[j, i] times the error of each column i before it."""
+def compensate_by_tap(
+    w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: np.ndarray, taps: int, phases: int
+) -> Rounding:
+    """For a transposed convolution, whose taps each add to another pixel. A pixel gets one tap in `phases`."""
+
+    def apart(rows: np.ndarray) -> np.ndarray:
+        return rows.reshape(len(w), -1, taps).swapaxes(1, 2).reshape(len(w) * taps, -1)
+
+    each = Rounded(apart(nearest.integers), nearest.zeros.repeat(taps), nearest.steps.repeat(taps), False)
+    _, steps, bias, _ = compensate(apart(w), each, patches, input_steps[:, ::taps], is_whole=False)
+    steps = steps.reshape(len(w), taps, -1).swapaxes(1, 2).reshape(w.shape)
+    return Rounding(nearest.checksum, steps, bias.reshape(-1, taps).sum(1) / phases)
+
+
+def uncompensated_share(patches: Patches) -> float:
+    """How much of the variance of plain rounding's error `compensate` leaves, judged by a few blocks."""
+    some = slice(None, None, len(patches.sums) // 16 + 1), slice(1)
+    mean = patches.sums[some][..., None].astype(float) / patches.count
+    covariance = patches.products[some] / patches.count - mean * mean.swapaxes(2, 3)
+    units = np.sqrt(np.maximum(covariance.diagonal(0, 2, 3)[..., None], 1e-4 * mean * mean + 1e-30)) / TYPICAL_STEPS
+    factor = _factor(covariance / (units * units.swapaxes(2, 3)), mean / units, patches.count)
+    return min(float(np.mean(factor.diagonal(0, 2, 3) ** 2)) / TYPICAL_STEPS**2, 1)
+
+
+def _factor(covariance: np.ndarray, mean: np.ndarray, count: int) -> np.ndarray:
+    """The damped covariance's Cholesky factor. Its diagonal is each column's spread, given the columns after it."""
     width = covariance.shape[-1]
     variances = np.maximum(covariance.diagonal(0, 2, 3), 0)
     damping = 0.01 + DAMPING * width / count
@@ -112,12 +159,13 @@ def _feedback(covariance: np.ndarray, mean: np.ndarray, count: int) -> np.ndarra
     covariance[..., range(width), range(width)] = (
         variances + damping * (variances + variances.mean(2)[..., None]) / 2 + floor
     )
-    factor = np.linalg.cholesky(covariance[..., ::-1, ::-1])[..., ::-1, ::-1]
-    return np.ascontiguousarray((factor / factor.diagonal(0, 2, 3)[..., None, :]).swapaxes(2, 3), F32)
+    return np.linalg.cholesky(covariance[..., ::-1, ::-1])[..., ::-1, ::-1]
 
 
-def _sweep(exact: np.ndarray, feedback: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
+def _sweep(exact: np.ndarray, factor: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
     """Each weight's exact value less its integer."""
+    # Column j takes in feedback[j, i] times the error of each column i before it.
+    feedback = np.ascontiguousarray((factor / factor.diagonal(0, 2, 3)[..., None, :]).swapaxes(2, 3), F32)
     errors = np.empty_like(exact)
     for start in range(0, exact.shape[2], SWEEP):
         part = slice(start, start + SWEEP)

@@ -2,14 +2,19 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import compiler
 from compiler.options import CompileOptions
 from service.cli.progress import OnProgress
 
-if TYPE_CHECKING:
-    from compiler.report.summary import ModelSummary
+
+class Data(NamedTuple):
+    """What comes with the model."""
+
+    calibration: list[Path]
+    evaluation: list[Path]
+    quant_scheme: Path | None
 
 
 class LocalCompile:
@@ -17,20 +22,14 @@ class LocalCompile:
         self._model = model
         self._dumps: dict[str, str] = {}
 
-    def inspect(self) -> "ModelSummary":
-        from compiler.importers import inspect_model
-
-        return inspect_model(self._model)
-
-    def run(
-        self, options: CompileOptions, calibration: list[Path], quant_scheme: Path | None, on_progress: OnProgress
-    ) -> tuple[bytes, dict[str, Any]]:
+    def run(self, options: CompileOptions, data: Data, on_progress: OnProgress) -> tuple[bytes, dict[str, Any]]:
         self._options = options
         self._result = compiler.compile_model(
             self._model,
             options,
-            calibration or None,
-            quant_scheme=quant_scheme,
+            data.calibration or None,
+            quant_scheme=data.quant_scheme,
+            evaluation=data.evaluation,
             on_progress=on_progress,
             on_dump=self._dumps.__setitem__,
             cost_server=os.environ.get("KPUFORGE_COST_SERVER_URL") or None,
@@ -45,5 +44,5 @@ class LocalCompile:
         from service.bundle import build_bundle
 
         result = self._result
-        options = self._options.model_dump(mode="json", exclude_defaults=True)
+        options = self._options.model_dump(mode="json", exclude_unset=True)
         return build_bundle(result.kmodel, result.report, options, result.quant_scheme, result.sample_npz())

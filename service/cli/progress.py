@@ -29,10 +29,14 @@ def describe_port(port: Mapping[str, Any]) -> str:
     return f"{printable(port['name'])}: {port['dtype']}[{', '.join(map(str, port['shape']))}]"
 
 
-def summary(report: Mapping[str, Any], output: Path) -> str:
+def summary(report: Mapping[str, Any], output: Path | None) -> str:
     layers = report["layers"]
     on_kpu = sum(layer["placement"] == "kpu" for layer in layers)
-    rows = [("input", describe_port(port)) for port in report["inputs"]]
+    preset, task = report.get("preset"), report.get("task")
+    rows = [("preset", f"{preset['name']}. {preset['reason']}")] if preset else []
+    if task:
+        rows.append(("task", task["name"] + f", {task['classes']} classes" * ((task["classes"] or 0) > 1)))
+    rows += [("input", describe_port(port)) for port in report["inputs"]]
     rows += [("output", describe_port(port)) for port in report["outputs"]]
     rows.append(("layers", f"{on_kpu} on the KPU, {len(layers) - on_kpu} on the CPU"))
     rows.append(("latency", f"{report['estimate']['latency_ms']:.2f} ms (estimated, not measured on a board)"))
@@ -41,9 +45,17 @@ def summary(report: Mapping[str, Any], output: Path) -> str:
         part = " in its worst part" if entry.get("parts") else ""
         text = f"{printable(entry['name'])}: error {entry['error']:.4f}{part}, cosine {entry['cosine']:.5f}"
         rows.append(("accuracy", text if simulated is None else f"{text}, {simulated:.5f} on the simulator"))
+    if evaluation := report.get("evaluation"):
+        for metric in evaluation["metrics"]:
+            beside = (
+                "with the float model" if metric["name"] == "agreement" else f"(float model: {metric['float']:.1%})"
+            )
+            rows.append(
+                ("metric", f"{metric['name']} {metric['kmodel']:.1%} {beside}, on {evaluation['samples']} samples")
+            )
     verdict = report.get("verdict") or {}  # an older server gives none
     if verdict:
         rows.append(("verdict", f"{verdict['level']}. {printable(verdict['reason'])}"))
     lines = [f"warning: {printable(warning)}" for warning in report["warnings"] if warning != verdict.get("reason")]
-    lines.append(f"Wrote {output} ({report['kmodel_bytes']:,} bytes)")
+    lines.append(f"{f'Wrote {output}' if output else 'Made a kmodel'} ({report['kmodel_bytes']:,} bytes)")
     return "\n".join(lines + [f"  {label:<9}{text}" for label, text in rows])

@@ -8,6 +8,8 @@ from compiler.ir.ops import evaluate, run
 from compiler.optimise import RULES, optimise
 from compiler.optimise.axes import spell_out
 from compiler.optimise.tensors import TensorEGraph
+from compiler.quant.bounds import bounds_of
+from compiler.quant.scheme import TensorRange
 from tests.optimise.drawing import Draw, assert_close, assert_equivalent, feed, graph_of
 from tests.optimise.examples import EXAMPLES
 
@@ -45,13 +47,18 @@ def assert_every_class_has_one_value(graph):
         assert_close(got, want)
 
 
+def as_known(ranges):
+    return {name: TensorRange.between(*ends) for name, ends in ranges.items()}
+
+
 def assert_markers_survive(graph, plain):
     inputs = feed(graph, SIZES)
     marked = optimise(graph, ranges=observed_ranges(graph, inputs))
     assert marked.fired == plain.fired
     assert_equivalent(marked.graph, graph, SIZES)
+    ranges = {node.name: bound.range for node, bound in bounds_of(marked.graph, as_known(marked.ranges)).items()}
     for name, (least, greatest) in observed_ranges(marked.graph, inputs).items():
-        low, high = marked.ranges[name]
+        low, high = ranges[name]
         slack = 1e-3 * max(1, abs(least), abs(greatest)) if np.isfinite([least, greatest]).all() else 0
         assert low <= least + slack and greatest - slack <= high, name
         assert np.isfinite([low, high]).all() or not np.isfinite([least, greatest]).all(), name

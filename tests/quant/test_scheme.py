@@ -3,8 +3,9 @@ import json
 import pytest
 
 from compiler import CompileError, compile_model
+from tests.generators import networks
 from tests.oracle import onnx_model
-from tests.quant.models import layers, noise, residual
+from tests.quant.models import SAME, Model, layers, noise, residual
 
 MODEL = residual()
 RANGES = {"x": (-4, 4), "r1": (0, 5), "c2": (-4, 4), "s": (0, 1), "a": (0, 6), "flat": (0, 6), "y": (-30, 30)}
@@ -48,6 +49,13 @@ def test_an_exported_scheme_gives_the_same_bytes_with_no_calibration(options):
     assert imported.report["warnings"] == []
 
 
+def test_a_scheme_carries_the_room_of_channels_and_the_coarser_grids_of_short_rows():
+    model = Model(networks.mobile(32), list(networks.images(8, 32)))
+    exported = model.compile(export_quant_scheme=True)
+    assert '"Room"' in exported.quant_scheme and '"Stretch"' in exported.quant_scheme
+    assert model.compile(exported.quant_scheme.encode(), calibrated=False).kmodel == exported.kmodel
+
+
 def test_the_export_has_the_models_names_and_a_range_for_each_output_channel():
     entries = {e["Name"]: e for e in json.loads(MODEL.compile(export_quant_scheme=True).quant_scheme)["Outputs"]}
     assert {*RANGES, *WEIGHTS} <= set(entries)
@@ -61,6 +69,17 @@ def test_a_scheme_in_the_vendors_form_puts_the_model_on_the_kpu(strict):
     assert set(placements(result).values()) == {"kpu"}
     assert result.report["warnings"] == []
     assert MODEL.error(result) < 0.04
+
+
+def test_a_range_travels_to_the_tensor_that_takes_its_place():
+    text = f"""g (float[1,4,8,8] x) => (float[1,8,8,8] y) {{
+        c = {SAME}(x, w1)  r = Relu(c)  again = Relu(r)  y = {SAME}(again, w2) }}"""
+    model = Model(onnx_model(text, w1=(8, 4, 3, 3), w2=(8, 8, 3, 3)), noise(1, 4, 8, 8))
+    scheme = vendor_scheme(without=[*(RANGES.keys() - {"x", "y"}), "w3", "r1"], ranges={"y": (-4, 4)})
+    scheme["Outputs"] += vendor_scheme(without=[*RANGES, *WEIGHTS], ranges={"again": (0, 5)})["Outputs"]
+    result = model.compile(scheme, calibrated=False)
+    assert placements(result) == {"r": "kpu", "y": "kpu"}  # the second Relu is gone, and its name with it
+    assert model.error(result) < 0.04
 
 
 def test_only_strict_mode_keeps_the_files_weight_ranges():

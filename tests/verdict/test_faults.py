@@ -1,7 +1,5 @@
 """Each step of the compiler is broken in turn. The verdict must notice, whichever step it is."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -10,8 +8,9 @@ from compiler.importers.onnx.call import BUILDERS
 from compiler.optimise import fusion
 from compiler.targets.cpu.kernels import arithmetic
 from compiler.targets.k230.emit.views import View
-from compiler.targets.k230.ops.filters import Filter
-from compiler.targets.k230.precision import filters, formats, lowering
+from compiler.targets.k230.ops import curves
+from compiler.targets.k230.precision import filters, formats
+from compiler.targets.k230.units.filters import Filter
 from tests.verdict import models
 
 
@@ -34,7 +33,7 @@ def bucket_mask(patch):
 
 
 def activation_ranges(patch):
-    after(patch, formats, "range_of", lambda range: replace(range, low=range.low / 8, high=range.high / 8))
+    after(patch, formats, "range_of", lambda range: range._replace(low=range.low / 8, high=range.high / 8))
 
 
 def weight_rounding(patch):
@@ -42,7 +41,7 @@ def weight_rounding(patch):
 
 
 def activation_table(patch):
-    after(patch, lowering, "curve_table", lambda table: np.hstack([table[:, :15] + np.float16(1), table[:, 15:]]) * 2)
+    after(patch, curves, "curve_table", lambda table: np.hstack([table[:, :15] + np.float16(1), table[:, 15:]]) * 2)
 
 
 def bias_table(patch):

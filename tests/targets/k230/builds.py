@@ -10,7 +10,7 @@ import numpy as np
 
 from compiler import kmodel
 from compiler.compare import Agreement
-from compiler.ir.graph import Variant
+from compiler.ir.graph import Graph, Variant
 from compiler.ir.ops import evaluate
 from compiler.ir.types import F32, I16
 from compiler.options import parse_options
@@ -24,11 +24,12 @@ from compiler.targets.k230.emit.views import Buffer
 from compiler.targets.k230.fuse import fuse
 from compiler.targets.k230.layout.arrange import arrange
 from compiler.targets.k230.online_cost import Merger, merger
+from compiler.targets.k230.ops.table import refusal
 from compiler.targets.k230.precision.accuracy import integer_outputs
+from compiler.targets.k230.precision.calibrator import Calibrator
 from compiler.targets.k230.precision.lowering import Lowered
-from compiler.targets.k230.precision.quantiser import Quantiser, calibrate
+from compiler.targets.k230.precision.quantiser import Quantiser
 from compiler.targets.k230.schedule.provider import Candidate
-from compiler.targets.k230.support import refusal
 from tests.executor import agreement
 from tests.generators.layers import Case
 
@@ -60,10 +61,13 @@ class MergeEverything:
         return [1] * len(candidates)
 
 
+def fake_quant(case: Case) -> Graph:
+    return fuse(arrange(case.graph, {node for node in case.graph.nodes if node.inputs and not refusal(node)}))
+
+
 def quantised(case: Case) -> Lowered:
-    graph, options = case.graph, parse_options(case.options)
-    variants = [Variant({}, fuse(arrange(graph, {n for n in graph.nodes if n.inputs and not refusal(n)})))]
-    calibration = calibrate(variants, case.samples, Scheme(), options, lambda _: None)
+    variants, options = [Variant({}, fake_quant(case))], parse_options(case.options)
+    calibration = Calibrator(case.graph, variants, Scheme(), options).add(case.samples)
     return Quantiser(variants, calibration, options).build().buckets[0]
 
 

@@ -6,17 +6,15 @@ Layers say only what they touch. Who waits for whom follows from that, here and 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from compiler.ir.types import U8
 from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230 import timing
+from compiler.targets.k230.emit.task import Instruction, Task
 from compiler.targets.k230.emit.views import Address, Box, Buffer, Extent, View, boxes, chunk_size, round_up, whole
-
-Instruction = tuple[Any, ...]
-"""A mnemonic, then values in the order of its fields: numbers, Addresses, shapes and enum names."""
 
 ENGINES = {
     "l2_load": "load",
@@ -40,31 +38,10 @@ STORAGE_TYPES = {"uint8": "i8", "int8": "i8", "int16": "i16", "float16": "fp16"}
 WEIGHT_ALIGNMENT = 96
 """Weights start at a multiple of 24 bytes, and their zero points at a multiple of 32."""
 TRANSFER_BYTES = 48 << 10
+"""Of one load or store: long enough that DDR's latency is under 1%, and short enough for the next layer to start."""
 CONSTANT_TASKS = 4000
 """A constant that has lain unused for this many tasks is loaded again rather than kept."""
 EVERYTHING: Extent = (0, 1 << 62, 0, 1 << 62)
-
-
-@dataclass(eq=False, slots=True)
-class Task:
-    """Instructions that are issued together: one transfer, one MFU step or one pass of the PU."""
-
-    queue: str
-    instructions: Sequence[Instruction]
-    cycles: int
-    signal: str | None
-    """The engine whose step ends last. None for a pass that only accumulates: its tile's last pass speaks for it."""
-    layer: str = ""
-    ddr_bytes: int = 0
-    macs: int = 0
-    lead: int = 0
-    """Cycles of loading operands, which overlap with the task before it."""
-    act0_cycles: int = 0
-    """Of its cycles, those in which ACT0 works. The PU and PDP0 share it."""
-    on_pdp0: bool = False
-    index: int = 0
-    waits: list[tuple[str, Task]] = field(default_factory=list)
-    """An engine of this task, and a task that must end before that engine starts."""
 
 
 class Rdata:
@@ -168,7 +145,7 @@ class Program:
 
     def _load_blob(self, blob: Blob, buffer: Buffer) -> None:
         def load(count: int, *instructions: Instruction) -> None:
-            cycles = hw.DDR_LATENCY_CYCLES + round_up(count, hw.LINE_BYTES) // hw.DDR_BYTES_PER_CYCLE
+            cycles = timing.transfer(timing.beats(1, count))
             self.add(Task("load", instructions, cycles, "load", ddr_bytes=count), write=buffer)
 
         source, step = self._rdata.address_of(blob.plain), hw.MAX_DIM + 1 - hw.LINE_BYTES
@@ -194,8 +171,7 @@ class Program:
                     (f"l2_{queue}_conf", b.layout(), a.layout(), glb_type, "fp32" if ddr.widened else glb_type),
                     (f"l2_{queue}", b.address, a.address, a.shape),
                 )
-                on_bus = hw.DDR_LATENCY_CYCLES + far.beats() * hw.LINE_BYTES // hw.DDR_BYTES_PER_CYCLE
-                cycles = max(on_bus, a.beats(), b.beats())
+                cycles = timing.transfer(far.beats(), a.beats(), b.beats())
                 self.add(Task(queue, instructions, cycles, queue, ddr_bytes=far.size * far.itemsize), [(queue, a)], b)
 
 

@@ -8,12 +8,10 @@ from typing import Any
 
 import httpx
 
-SOURCE_HEADER = "X-Cost-Source"
-"""kpuforge's own server says here whether its figure is "measured" or an "estimate"."""
+from compiler.cost_protocol import MAX_MILLISECONDS, SOURCE_HEADER
+
 CONNECT_SECONDS, REPLY_SECONDS = 3.0, 90.0
 MAX_REPLY_BYTES = 256
-MAX_MILLISECONDS = 1e6
-"""A longer time is taken for a fault, so that no sum of costs leaves the solver's range."""
 
 
 class ServerAway(Exception):
