@@ -102,7 +102,9 @@ def from_timm(name: str, side: int, path: Path, **settings: Any) -> Samples:
     return from_torch(timm.create_model(name, **settings), normalised_photos(side), path)
 
 
-def from_transformers(name: str, samples: Samples, path: Path, result: str = "last_hidden_state", **size: Any) -> Samples:
+def from_transformers(
+    name: str, samples: Samples, path: Path, result: str = "last_hidden_state", **size: Any
+) -> Samples:
     import transformers
 
     kind = getattr(transformers, name, None) or transformers.models.whisper.modeling_whisper.WhisperEncoder
@@ -199,9 +201,9 @@ EXPORTS: dict[str, Callable[[Path], Samples]] = {
     "timm-dla46x_c": partial(from_timm, "dla46x_c", 128),
     "timm-test_nfnet": partial(from_timm, "test_nfnet", 160),
     "timm-pvt_v2_b0": partial(from_timm, "pvt_v2_b0", 128),
-    "timm-poolformer": partial(from_timm, "poolformer_s12", 128, depths=(1, 1, 2, 1)),
+    "timm-poolformer": partial(from_timm, "poolformer_s12", 128),
     "timm-deit_tiny": partial(from_timm, "deit_tiny_patch16_224", 160, img_size=160, depth=4),
-    "timm-gmlp_ti": partial(from_timm, "gmlp_ti16_224", 160, img_size=160, num_blocks=4),
+    "timm-gmlp_ti": partial(from_timm, "gmlp_ti16_224", 160, img_size=160),
     "timm-xcit_nano": partial(from_timm, "xcit_nano_12_p16_224", 160, depth=3),
     "timm-swin": partial(from_timm, "swin_tiny_patch4_window7_224", 112, img_size=112, depths=(2, 2), num_heads=(3, 6)),
     **{f"ultralytics-{name}": partial(from_ultralytics, name) for name in _DETECTORS.split()},

@@ -43,6 +43,11 @@ def merge_broadcasts(node: Node, x: Node) -> Node:
     return redo(node, x)
 
 
+@RULES.rule(Op(BINARY, Var("y"), Op("expand", X)), retires=True)
+def broadcast_into_arithmetic(node: Node, y: Node, x: Node) -> Node:
+    return redo(node, y, x)
+
+
 @RULES.rule(Op(ACTIVATIONS, ARRANGED), "activation_through_transpose")
 @RULES.rule(Op(ACTIVATIONS, RESHAPED), "activation_through_reshape")
 @RULES.rule(Op(QUANTISERS, ARRANGED), "quantise_through_transpose")

@@ -1,4 +1,4 @@
-"""Conversions to and from the grid of an already quantised model. No rule here changes a rounding."""
+"""Conversions to and from the grid of an already quantised model. No rule here changes its rounding."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import numpy as np
 from compiler.egraph import Op, Var
 from compiler.ir.graph import Node
 from compiler.ir.ops import make
+from compiler.ir.types import F16, F32
 from compiler.optimise.rule import Family, X, redo, sole
 from compiler.optimise.windows import pads_with_zeros
 
@@ -46,3 +47,9 @@ def quantise_through_pad(node: Node, padded: Node, x: Node) -> Node | None:
     if not limits.min <= node["zero"] <= limits.max or (padded.op == "pad" and not pads_with_zeros(padded)):
         return None
     return redo(padded, redo(node, x))
+
+
+@RULES.rule(Op("cast", Op("cast", X, name="inner")), retires=True, rounds=True)
+def drop_trip_through_float16(node: Node, inner: Node, x: Node) -> Node | None:
+    """Between the preprocessing and a float16 model, which is computed in float32 throughout."""
+    return x if (x.dtype, inner.dtype, node.dtype) == (F32, F16, F32) else None

@@ -50,7 +50,7 @@ def _is_overstated(node: Node) -> bool:
 
 
 def _rounded_at_once(graph: Graph) -> dict[Node, Range]:
-    """For a tensor whose every reader rounds it to a grid, the range beyond which its values make no difference."""
+    """For a tensor whose every reader rounds or clamps it, the range beyond which its values make no difference."""
     ranges: dict[Node, Range] = {}
     for node in reversed(graph.nodes):
         wanted = []
@@ -58,6 +58,8 @@ def _rounded_at_once(graph: Graph) -> dict[Node, Range]:
             if user.op in ("fake_quant", "quantize"):
                 grid = Node("fake_quant", user.inputs, user.attrs, node.type)
                 wanted.append(interval(grid, [UNBOUNDED]))
+            elif user.op == "clamp" and math.isfinite(user["high"] - user["low"]):
+                wanted.append((user["low"], user["high"]))
             else:
                 wanted.append(ranges.get(user, UNBOUNDED) if OPS[user.op].moves or user.op in CROSSINGS else UNBOUNDED)
         if wanted and UNBOUNDED not in wanted and node not in graph.outputs:
@@ -67,7 +69,8 @@ def _rounded_at_once(graph: Graph) -> dict[Node, Range]:
 
 def missing_range(node: Node, bounds: Mapping[Node, Bound]) -> Node | None:
     """A tensor without whose range `node` cannot run on the KPU."""
-    if OPS[node.op].normalises:  # its inner tensors have no useful bounds
+    divides = node.op in ("rsqrt", "div") and not node.inputs[-1].is_const
+    if OPS[node.op].normalises or divides:  # its inner tensors have no useful bounds
         return node
     needs_integers = OPS[node.op].product or node.op == "resize"
     for x in (*node.inputs, node):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from compiler.errors import CompileError
 from compiler.kmodel import kpu_module
 from compiler.options import CompileOptions
 from compiler.report.outcome import Outcome
@@ -14,15 +15,34 @@ from compiler.targets.k230.precision.assessment import assess, error_csv
 from compiler.targets.k230.precision.calibrator import Calibrator
 from compiler.targets.k230.precision.quantiser import Quantiser
 from compiler.targets.k230.report import KpuBuild, kpu_outcome
+from compiler.targets.k230.schedule.groups import DoesNotFit
 from compiler.trace import Trace
 from compiler.verdict import noise
 
+MAX_TRIES = 12
+
 
 def compile_for_kpu(job: Job, options: CompileOptions, trace: Trace) -> Outcome:
+    """Only making a layer's code shows for sure that it fits. One that does not goes to the CPU in the next try."""
+    too_large, warnings, stages = list[str](), len(trace.warnings), len(trace.stages)
+    while True:
+        try:
+            return _compiled(job, options, trace, too_large)
+        except DoesNotFit as error:
+            if str(error) in too_large or len(too_large) == MAX_TRIES:
+                raise CompileError(
+                    f'The KPU\'s memory has no room for "{error}". Make the input smaller, or set the target to cpu.',
+                    {"target": "cpu"},
+                ) from None
+            too_large.append(str(error))
+            del trace.warnings[warnings:], trace.stages[stages:]
+
+
+def _compiled(job: Job, options: CompileOptions, trace: Trace, too_large: list[str]) -> Outcome:
     variants, source, split, samples = job.variants, job.source, job.split, job.split.every
     with trace.stage("fake-quant"):
         strict = options.quant_scheme_strict_mode and job.has_scheme_file
-        placement = place_variants(variants, job.scheme, bool(len(samples)), strict, trace.details)
+        placement = place_variants(variants, job.scheme, bool(len(samples)), strict, trace.details, too_large)
         trace.warnings += placement.warnings
         trace.graph(placement.variants[-1].graph, "fused")
 

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from compiler.errors import CompileError
 from compiler.ir.types import U8, TensorType
 from compiler.kmodel import KpuFunction
 from compiler.targets.k230 import hardware as hw
@@ -63,7 +62,7 @@ class Compiled:
 
 
 def compile_region(region: Region, rdata: Rdata, serial: bool, merge: Merge) -> Compiled:
-    """If tensors spill, the function has one more output, which serves as scratch."""
+    """If tensors spill, the function has one more output, which serves as scratch. Raises DoesNotFit."""
     inputs = tuple(x.inputs[0].type if x.op == "to_kpu" else x.type for x in region.inputs)
     outputs = tuple(y.type for y in region.outputs)
     for budget, shares in BUDGETS:
@@ -73,7 +72,7 @@ def compile_region(region: Region, rdata: Rdata, serial: bool, merge: Merge) -> 
         except DoesNotFit as error:
             culprit = error
     else:
-        raise CompileError(f'"{culprit}" does not fit the KPU\'s memory. Give it the type f32 in a quant scheme.')
+        raise culprit
     return _finish(program, scratch, inputs, outputs, rdata, serial)
 
 

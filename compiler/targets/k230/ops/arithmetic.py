@@ -14,13 +14,15 @@ from compiler.ir.graph import Node
 from compiler.ir.ops import make
 from compiler.ir.types import F16
 from compiler.targets.k230.ops.declaration import KpuOp
+from compiler.targets.k230.ops.statistics import is_statistic, refined_reciprocal
 from compiler.targets.k230.precision.builder import LayerBuilder, Stored
 from compiler.targets.k230.precision.formats import HALF_CEILING, PER_STEP, Format, range_of
 
 
 def _divisor(node: Node) -> str | None:
     divisor = node.inputs[1]
-    return None if divisor.is_const and divisor.array.all() else "the KPU cannot divide by what may be near 0"
+    is_safe = divisor.array.all() if divisor.is_const else is_statistic(divisor)
+    return None if is_safe else "the KPU cannot divide by what may be near 0"
 
 
 def _finite_constant(node: Node) -> str | None:
@@ -48,9 +50,11 @@ def _prelu(node: Node) -> Node:
 
 
 def _divide(node: Node) -> Node | None:
-    """A number over a tensor, which only another op's decomposition makes, is left for a table."""
+    """One with no name is part of a decomposition: a number over a tensor, which is left for a table."""
     a, b = node.inputs
-    return make("mul", a, make("div", 1, b)) if b.is_const else None
+    if b.is_const:
+        return make("mul", a, make("div", 1, b))
+    return make("mul", a, refined_reciprocal(b)) if node.name else None
 
 
 def _constant(node: Node) -> np.ndarray:

@@ -31,6 +31,8 @@ def _flipped(build: LayerBuilder, x: Node) -> Node:
 
 def leave(build: LayerBuilder, node: Node) -> Node:
     (x,) = node.inputs
+    if node.dtype == F16:
+        return build.named(make("from_kpu", build.stored(x, Format.uniform(F16)).node, type=node.type))
     if node.dtype != F32:
         stored = build.stored(x, Format.of_grid(Grid(1.0, 0, node.dtype))).node
         return build.named(make("from_kpu", _flipped(build, stored) if node.dtype == I8 else stored, type=node.type))

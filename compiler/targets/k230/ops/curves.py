@@ -11,6 +11,7 @@ from compiler.quant.pointwise import Hinge
 from compiler.targets.k230.ops import reshape, slice, transpose
 from compiler.targets.k230.ops.declaration import KpuOp
 from compiler.targets.k230.ops.slice import sliced
+from compiler.targets.k230.ops.statistics import is_statistic, refined_rsqrt
 from compiler.targets.k230.precision.builder import TAME, LayerBuilder
 from compiler.targets.k230.precision.formats import Format, range_of
 from compiler.targets.k230.precision.tables import Domain, curve_table
@@ -60,6 +61,15 @@ def _magnitude(node: Node) -> Node | None:
     return make("mul", along, gain * angle / math.sin(angle))  # right on average over the angle that is left
 
 
+def _root_limits(node: Node) -> str | None:
+    return None if is_statistic(node.inputs[0]) else "a table cannot follow rsqrt near 0"
+
+
+def _refined(node: Node) -> Node | None:
+    """One with no name is part of a decomposition, and stands for the table itself."""
+    return refined_rsqrt(node.inputs[0]) if node.name else None
+
+
 def _lower(build: LayerBuilder, node: Node, out: Format) -> Node:
     (x,), hinge = node.inputs, node.inputs[0].attrs.get("hinge", Hinge())
     held, seen = build.stored(x), range_of(x, build.scheme)
@@ -79,7 +89,6 @@ DECLARED = {
     **dict.fromkeys(("sigmoid", "tanh", "swish", "hard_swish", "gelu", "mish"), KpuOp(curve=True)),
     **dict.fromkeys(("softplus", "elu", "erf", "exp"), KpuOp(curve=True)),
     "sqrt": KpuOp(decompose=_magnitude, curve=True),
-    # Only a norm's decomposition uses it, and refines it.
-    "rsqrt": KpuOp(limits=lambda node: "a table cannot follow rsqrt near 0", curve=True),
+    "rsqrt": KpuOp(limits=_root_limits, decompose=_refined, curve=True),
     "kpu_table": KpuOp(lower=_lower),
 }

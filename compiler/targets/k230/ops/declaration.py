@@ -15,7 +15,7 @@ from typing import NoReturn
 import numpy as np
 
 from compiler.ir.graph import Node
-from compiler.ir.types import F32, I8, U8
+from compiler.ir.types import F16, F32, I8, U8
 from compiler.quant.pointwise import Hinge
 from compiler.targets.k230 import timing
 from compiler.targets.k230.layout.builder import LayoutBuilder
@@ -59,6 +59,8 @@ class KpuOp:
     """It is smooth on one unbroken range, so that a table of 16 segments follows it well."""
     bytes_too: bool = False
     """It takes uint8 and int8 tensors as well as float32."""
+    halves_too: bool = False
+    """And float16 ones, which only a model's inputs and outputs are."""
     indexed: bool = False
     """Its operands after the first are indices, which the compiler reads and the KPU never sees."""
     whole_by_channel: bool = False
@@ -73,7 +75,8 @@ class KpuOp:
             return "it is empty"
         if any(map(is_wide, data)):
             return "the KPU's tensors have at most four axes longer than 1"
-        if odd := next((x.dtype for x in data if x.dtype not in ((F32, U8, I8) if self.bytes_too else (F32,))), None):
+        dtypes = F32, *(U8, I8) * self.bytes_too, *(F16,) * self.halves_too
+        if odd := next((x.dtype for x in data if x.dtype not in dtypes), None):
             return f"the KPU has no {node.op} on {odd}"
         if any(x.is_const and x.type.size <= 1 << 16 and np.isnan(x.array).any() for x in data):
             return "a constant is NaN"

@@ -9,10 +9,7 @@ import numpy as np
 from compiler.ir.graph import Node
 from compiler.ir.ops import make
 from compiler.targets.k230.ops.declaration import KpuOp
-from compiler.targets.k230.ops.slice import sliced
-
-MAX_PIECES = 64
-"""Slices along one axis. Each may need a copy of its own, so code would grow without bound."""
+from compiler.targets.k230.ops.slice import MAX_PIECES, sliced
 
 
 def index_runs(indices: np.ndarray) -> list[range]:

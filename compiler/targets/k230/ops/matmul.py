@@ -21,14 +21,17 @@ from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230 import timing
 from compiler.targets.k230.arithmetic import act0
 from compiler.targets.k230.emit.program import Blob, Program, as_bytes, broadcast_box
-from compiler.targets.k230.emit.views import Box, Shape, View, even_size, new_view, pieces, whole
+from compiler.targets.k230.emit.views import Box, Shape, View, even_size, new_view, pieces, round_up, whole
 from compiler.targets.k230.layout.builder import LayoutBuilder
 from compiler.targets.k230.layout.slots import Axes, Placed, innermost, long_axes, order_of, shifted
 from compiler.targets.k230.ops.conv import row_limit
 from compiler.targets.k230.ops.declaration import KpuOp
+from compiler.targets.k230.ops.reshape import part_of
+from compiler.targets.k230.ops.slice import sliced
 from compiler.targets.k230.precision.builder import LayerBuilder
 from compiler.targets.k230.precision.formats import INT16_LIMIT, Format
 from compiler.targets.k230.precision.tables import act0_table
+from compiler.targets.k230.schedule.groups import MAX_SIDE
 from compiler.targets.k230.units.act1 import copy
 from compiler.targets.k230.units.layer import Layer
 from compiler.targets.k230.units.pu import WIDE_SHIFT, Tile, Weights, Window, act0_rows, byte_planes
@@ -37,9 +40,33 @@ MAX_MATMUL_DEPTH = 4096
 """It bounds the strip of both operands that the smallest part of the result needs in the GLB."""
 
 
+DENSE_PART = 12_288
+"""With this many inputs, the weights of a whole block of outputs still load as one."""
+
+
 def weight_side(node: Node) -> int | None:
     """Which operand of a matmul is one constant matrix."""
     return next((i for i in (1, 0) if node.inputs[i].is_const and set(node.inputs[i].shape[:-2]) <= {1}), None)
+
+
+def _narrow(node: Node) -> Node:
+    """A dense layer with more inputs or outputs than a stride register counts is a sum or a concat of smaller ones."""
+    x, weights = node.inputs
+    if weight_side(node) != 1 or max(weights.type.fixed_shape) <= MAX_SIDE:
+        return node
+    axis = weights.rank - 1 - (weights.type.fixed_shape[-2] > MAX_SIDE)
+    length, sums, parts = weights.type.fixed_shape[axis], axis < weights.rank - 1, []
+    for span in pieces(range(length), round_up(even_size(length, DENSE_PART), hw.PU_INPUTS * hw.PU_OUTPUTS)):
+        label = f"{'from' if sums else 'to'}{span.start}"
+        read = part_of(node, f"{label}/input", sliced(x, x.rank - 1, span)) if sums else x
+        own = sliced(weights, axis, span).named(f"{weights.name}/{label}")
+        parts.append(_narrow(part_of(node, label, make("matmul", read, own))))
+    if not sums:
+        return make("concat", *parts, axis=node.rank - 1).named(node.name, node.source)
+    total = parts[0]
+    for number, part in enumerate(parts[1:], 1):
+        total = make("add", part_of(node, f"sum{number}", total), part)
+    return total.named(node.name, node.source)
 
 
 def _limits(node: Node) -> str | None:
@@ -157,6 +184,7 @@ def _rows_as_channels(matrix: View) -> View:
 
 
 _MATMUL = KpuOp(
+    narrow=_narrow,
     limits=_limits,
     layout=_layout,
     fuse=lambda node: make("kpu_matmul", *node.inputs, hinge=Hinge()),

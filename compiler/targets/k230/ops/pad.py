@@ -11,7 +11,8 @@ from compiler.ir.ops import const, make
 from compiler.ir.ops.layout import with_axis
 from compiler.ir.types import F32
 from compiler.targets.k230.ops.declaration import KpuOp
-from compiler.targets.k230.ops.gather import MAX_PIECES, taken
+from compiler.targets.k230.ops.gather import taken
+from compiler.targets.k230.ops.slice import MAX_PIECES
 
 
 def _limits(node: Node) -> str | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from compiler.ir.graph import Node
 from compiler.ir.ops import make
+from compiler.ir.ops.intervals import UNBOUNDED, interval
 from compiler.ir.types import F32, I8, U8
 from compiler.quant.pointwise import Grid, Hinge
 from compiler.targets.k230.ops.declaration import KpuOp
@@ -13,6 +14,22 @@ from compiler.targets.k230.ops.declaration import KpuOp
 
 def _eight_bits(node: Node) -> str | None:
     return None if node["dtype"] in (U8, I8) else f"the KPU does not round to {node['dtype']} exactly"
+
+
+def _at_most_16_bits(node: Node) -> str | None:
+    return None if is_fine_grid(node) else _eight_bits(node)
+
+
+def is_fine_grid(node: Node) -> bool:
+    return node.op == "fake_quant" and node["dtype"].itemsize == 2
+
+
+def _unrounded(node: Node) -> Node | None:
+    """A grid of 16 bits is finer than the KPU's float16 results, so only its ends count."""
+    if not is_fine_grid(node):
+        return None
+    low, high = interval(node, [UNBOUNDED])
+    return make("clamp", node.inputs[0], low=low, high=high)
 
 
 def _quantize(node: Node) -> Node:
@@ -29,12 +46,12 @@ def _round(hinge: Hinge, node: Node) -> Hinge:
 
 
 def _cast_limits(node: Node) -> str | None:
-    return None if node.dtype == F32 else "the KPU rounds where a cast truncates"
+    return None if node.dtype.kind == "f" else "the KPU rounds where a cast truncates"
 
 
 DECLARED = {
-    "fake_quant": KpuOp(limits=_eight_bits, fold=_round),
+    "fake_quant": KpuOp(limits=_at_most_16_bits, decompose=_unrounded, fold=_round),
     "quantize": KpuOp(limits=_eight_bits, decompose=_quantize, bytes_too=True),
     "dequantize": KpuOp(decompose=_dequantize, bytes_too=True),
-    "cast": KpuOp(limits=_cast_limits, bytes_too=True),
+    "cast": KpuOp(limits=_cast_limits, bytes_too=True, halves_too=True),
 }

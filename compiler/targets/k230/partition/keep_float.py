@@ -10,6 +10,7 @@ from collections.abc import Collection
 from compiler.ir.graph import Graph, Node
 from compiler.ir.ops import OPS
 from compiler.ir.ops.elementwise import SINGULAR
+from compiler.targets.k230.ops.statistics import is_statistic
 
 EPSILON = 1e-3
 """A smaller constant is a guard against 0."""
@@ -26,6 +27,8 @@ def near_zero(graph: Graph) -> dict[Node, str]:
     found: dict[Node, str] = {}
     magnitudes = _magnitudes(graph) if any(node.op == "log" for node in graph.nodes) else set()
     for node in (node for node in graph.nodes if node.op in SINGULAR):
+        if node.op in ("div", "rsqrt") and is_statistic(node.inputs[-1]):
+            continue
         reason = f'the {node.op} "{node.name}" needs its smallest values, which the KPU would round to 0'
         path = [node.inputs[SINGULAR[node.op]]]
         while _selects_or_is(path[-1], _BETWEEN) and not _is_guard(path[-1]) and len(path) < MAX_STEPS:

@@ -170,6 +170,8 @@ class _Solver:
         if function and function.grid:
             return Format.of_grid(function.grid)
         if node.op == "to_kpu":
+            if x.dtype == F16:
+                return Format.uniform(F16)
             if x.dtype != F32:
                 return Format.of_grid(Grid(1.0, 0, x.dtype))
             peak = range_of(node, self.scheme).peak
