@@ -6,7 +6,7 @@ import numpy as np
 
 from compiler.ir.dims import Variable, symbol
 from compiler.ir.ops import const, make
-from compiler.ir.types import I8, I32, U8
+from compiler.ir.types import F16, F32, I8, I32, U8
 from tests.optimise.drawing import SAME, TO_NCHW, VALID, channels, concat, mean, pad, relu, reshape, take, transpose
 
 GRID = {"scale": 0.05, "zero": 3}
@@ -187,6 +187,12 @@ def work_on_a_concat(d, miss):
 def transpose_before_dequantise(d, miss):
     x = make("dequantize", d.input(dtype=U8), **GRID)
     return transpose(x), *([x] if miss else [])
+
+
+@example()
+def drop_trip_through_float16(d, miss):
+    whole = make("floor", d.input())
+    return make("tanh", make("cast", make("cast", whole, dtype=I32 if miss else F16), dtype=F32))
 
 
 # Spellings
@@ -405,6 +411,12 @@ def conv_1d_along_rows(d, miss):
     x = d.input(d.n, d.c, d.h + 4, 3 if miss and op == "conv" else 1)
     width = 3 if miss else 1
     return d.conv(x, kernel=(3, width), op=op, strides=(2, 1), dilations=(2, 1), pads=((1, 2), (0, 0)))
+
+
+@example()
+def broadcast_into_arithmetic(d, miss):
+    wide = make("expand", d.input(d.c, 1), shape=(d.c, 5))
+    return make("add", d.input(d.c, 5), make("tanh", wide) if miss else wide)
 
 
 # Parts
