@@ -56,8 +56,9 @@ def _unguarded(guard: Node, infinite: set[Node]) -> Node | None:
         return None
     scores, mask = sorted(logits.inputs, key=lambda x: x in infinite)
     mask = make("reshape", mask, shape=(*[1] * (p.rank - mask.rank), *mask.shape))
-    is_open = make("less", -np.inf, make("reduce", mask, kind="max", axes=(p["axis"],)))
+    # The comparison comes first, because a maximum may go to the KPU, where infinity becomes a large number.
+    is_open = make("reduce", make("cast", make("less", -np.inf, mask), dtype=F32), kind="max", axes=(p["axis"],))
     shares = rebuild(p, [rebuild(logits, [scores, make("clamp", mask, low=LEAST_MASK, high=np.inf)])])
     if is_open.is_const and is_open.array.all():
         return shares
-    return make("mul", shares, make("cast", is_open, dtype=F32)).named(guard.name, guard.source)
+    return make("mul", shares, is_open).named(guard.name, guard.source)

@@ -69,8 +69,7 @@ def test_a_guarded_softmax_gives_zeros_for_a_row_that_is_all_mask(mask):
     samples = [[x / 4, np.maximum(hidden, -1)] for x in noise(1, 4, 64, 32)]
     result = compile_model(data, {}, [{"x": x, "keep": keep} for x, keep in samples])
     ((got,),), ((want,),) = simulate(result.kmodel, samples[:1]), onnx_runtime(data, samples[:1])
-    assert result.report["estimate"]["launches"] <= 1 + bool(given)  # the CPU looks for the shut rows of an input
-    assert layers(result)["y"]["placement"] == "kpu"
+    assert result.report["estimate"]["launches"] == 1 and layers(result)["y"]["placement"] == "kpu"
     assert relative_error([got], [want]) < 0.04 and got[0, :, 5].any() == (mask == "causal")
 
 
