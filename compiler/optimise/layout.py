@@ -44,9 +44,8 @@ def merge_broadcasts(node: Node, x: Node) -> Node:
 
 
 @RULES.rule(Op(BINARY, Var("y"), Op("expand", X)), retires=True)
-def broadcast_into_arithmetic(node: Node, y: Node, x: Node) -> Node | None:
-    direct = redo(node, y, x)
-    return direct if direct.shape == node.shape else None
+def broadcast_into_arithmetic(node: Node, y: Node, x: Node) -> Node:
+    return redo(node, y, x)
 
 
 @RULES.rule(Op(ACTIVATIONS, ARRANGED), "activation_through_transpose")
