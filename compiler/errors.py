@@ -1,5 +1,6 @@
 """The error for input that is at fault."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,15 @@ class CompileError(Exception):
     def __init__(self, message: str, fix: Mapping[str, Any] | None = None) -> None:
         super().__init__(message)
         self.fix = dict(fix or {})
+
+
+def json_fault(error: Exception) -> str:
+    """Where text that should be JSON went wrong, without the parser's jargon."""
+    if not isinstance(error, json.JSONDecodeError):
+        return "it is nested too deeply" if isinstance(error, RecursionError) else "it cannot be read as such text"
+    if error.pos >= len(error.doc.rstrip()):
+        return "it ends too early"
+    return f"it goes wrong at line {error.lineno}, column {error.colno}"
 
 
 def quoted(names: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
-from compiler.errors import CompileError
+from compiler.errors import CompileError, json_fault
 
 QuantType = Literal["uint8", "int8", "int16"]
 Size = Annotated[int, Field(ge=1, le=1 << 30)]
@@ -115,7 +115,9 @@ def parse_options(source: bytes | str | Mapping[str, Any]) -> CompileOptions:
     try:
         values = source if isinstance(source, Mapping) else json.loads(source)
     except (ValueError, RecursionError) as error:
-        raise CompileError(f"The options are not valid JSON: {error}.") from None
+        raise CompileError(
+            f"The options are not valid JSON: {json_fault(error)}. Put names and texts in double quotes."
+        ) from None
     if not isinstance(values, Mapping):
         raise CompileError('The options must be one JSON object, such as {"target": "k230"}.')
     try:
@@ -126,6 +128,8 @@ def parse_options(source: bytes | str | Mapping[str, Any]) -> CompileOptions:
 
 def _explain(problem: Mapping[str, Any]) -> str:
     name = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "string_pattern_mismatch" and name.endswith("_layout"):
+        return f'Option "{name}" takes NCHW, NHWC or an order of axes such as 0,3,1,2.'
     if problem["type"] != "extra_forbidden":
         return f'Option "{name}": {problem["msg"]}.'
     if name in NNCASE_ONLY:

@@ -105,7 +105,7 @@ def _compile(
     if options.verify:
         with trace.stage("verify"):
             findings = verify(subject, findings)
-    report = make_report(graph, data, outcome, findings, options, trace).model_dump(mode="json")
+    report = make_report(graph, imported.nodes, data, outcome, findings, options, trace).model_dump(mode="json")
     if not (runs := findings.board_runs):
         return CompileResult(data, report, trace.dumps, outcome.quant_scheme)
     sample = runs[0].inputs, [y.values for y in runs[0].outputs]

@@ -11,6 +11,7 @@ Open dimensions, `output_names`, tensor names and the message about unsupported 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -20,9 +21,11 @@ from compiler.errors import quoted
 from compiler.importers.files import open_model
 from compiler.importers.shapes import resolve_shapes, stated_shape, trial_shapes
 from compiler.importers.source import SourceModel, SourceTensor
-from compiler.importers.translation import translate
+from compiler.importers.steps import Ranges, find_steps, step_warnings
+from compiler.importers.translation import Translation, translate
 from compiler.ir.graph import Graph
 from compiler.options import CompileOptions
+from compiler.report.origins import ImportedNode
 from compiler.report.schema import Port
 from compiler.report.summary import ModelSummary, UnsupportedNode
 
@@ -36,14 +39,24 @@ class ImportedModel:
     graph: Graph
     layout: Literal["NCHW", "NHWC"]
     warnings: list[str]
+    nodes: Sequence[ImportedNode] = ()
 
 
 def import_model(model: Path | bytes, options: CompileOptions) -> ImportedModel:
     """Raises CompileError."""
     source = _read(model)
     shapes, warnings = resolve_shapes(source.inputs, options)
-    graph = translate(source, shapes, options.output_names).graph()
-    return ImportedModel(graph, source.layout, [*warnings, *dict.fromkeys(source.warnings)])
+    translation = translate(source, shapes, options.output_names)
+
+    def attempt(ranges: Ranges) -> Translation:
+        stepped = options.model_copy(update={"shape_bucket_range_info": ranges})
+        return translate(_read(model), resolve_shapes(source.inputs, stepped)[0], options.output_names)
+
+    if found := find_steps(options.shape_bucket_range_info, translation, attempt):
+        translation = attempt(found)
+        warnings += step_warnings(options.shape_bucket_range_info, found)
+    warnings += dict.fromkeys(translation.source.warnings)
+    return ImportedModel(translation.graph(), source.layout, warnings, translation.imported_nodes())
 
 
 def inspect_model(model: Path | bytes) -> ModelSummary:

@@ -32,6 +32,7 @@ _LOOKALIKES = {
     rb"(?s).{4}ORTM": "in ONNX Runtime's own format. Give the .onnx file that it was converted from",
     rb"\x1f\x8b|7z\xbc\xaf|Rar!|\xfd7zXZ|BZh|(?s:.{257})ustar": "a compressed archive. Unpack it, or use a zip",
     rb"\x89PNG|\xff\xd8\xff": "an image. Images go in the calibration data",
+    rb"%PDF": "a PDF document. Give the model itself",
     rb"\x93NUMPY": "a NumPy array. Arrays go in the calibration data",
     rb'\s*[{\[]\s*["{]': "a JSON file. Give the model itself",
 }

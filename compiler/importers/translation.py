@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -14,9 +15,12 @@ from compiler.ir.dims import Dim
 from compiler.ir.graph import Graph, Node, post_order
 from compiler.ir.ops import OPS, InvalidNode, make
 from compiler.ir.types import TensorType
+from compiler.report.origins import ImportedNode
 
 MAX_RANK = 8
 MAX_LISTED_NODES = 200
+
+_LONG_FORMULA = re.compile(r"\({5,}[^\s,\]]+")
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What a builder raises on operands or attributes that the format's specification does not allow."""
@@ -39,11 +43,13 @@ class Translation:
     failures: list[Failure] = field(default_factory=list)
     unbuilt: list[SourceNode] = field(default_factory=list)
     """The nodes that failed, and all that depend on them."""
+    needed: list[SourceNode] = field(default_factory=list)
+    """The nodes behind the outputs, operands first."""
 
     def graph(self) -> Graph:
         """Raises one CompileError for all the failures."""
         if self.failures:
-            cut = self.cut()
+            cut = self.cut() if any(f.unsupported for f in self.failures) or self._is_static else []
             raise CompileError(self._explain(cut), {"output_names": cut} if cut else None)
         outputs = []
         for name in self.output_names:
@@ -63,8 +69,23 @@ class Translation:
         computed = OPS.keys() - {"const", "dims"}
         return [name for name in reached if self.values[name].op in computed] if self.failures else []
 
+    def imported_nodes(self) -> list[ImportedNode]:
+        def described(node: SourceNode) -> ImportedNode:
+            made = {name: self.values[name] for name in node.outputs if name in self.values}
+            if all(y.is_const or y.op == "dims" for y in made.values()):
+                return ImportedNode(node.name, node.op, node.inputs, node.outputs, "constant" if made else "unused")
+            is_idle = all(y.name != name for name, y in made.items())
+            return ImportedNode(node.name, node.op, node.inputs, node.outputs, "no-op" if is_idle else None)
+
+        needed = set(map(id, self.needed))
+        return list(map(described, [*self.needed, *(node for node in self.source.nodes if id(node) not in needed)]))
+
+    @property
+    def _is_static(self) -> bool:
+        return all(x.type.is_static for x in self.inputs)
+
     def _explain(self, cut: list[str]) -> str:
-        lines = [f'{f.node.op} "{f.node.name}": {f.reason}.' for f in self.failures]
+        lines = [f'{f.node.op} "{f.node.name}": {_LONG_FORMULA.sub("(open)", f.reason)}.' for f in self.failures]
         if len(lines) > MAX_LISTED_NODES:
             ops = ", ".join(dict.fromkeys(f.node.op for f in self.failures[MAX_LISTED_NODES:]))
             lines[MAX_LISTED_NODES:] = [f"And {len(lines) - MAX_LISTED_NODES} more: {ops}."]
@@ -77,7 +98,7 @@ class Translation:
                 if cut
                 else "Export the model without that, and do that step in your application."
             )
-        elif not all(x.type.is_static for x in self.inputs):
+        elif not self._is_static:
             lines.append("The model must be valid at every size in its ranges: check their min and step.")
         return "\n".join(lines)
 
@@ -98,7 +119,8 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
             except InvalidNode as error:
                 raise CompileError(f'Input "{x.name}": {error}.') from None
     sound: set[Node] = set()
-    for node in _needed_nodes(source, result.output_names, values):
+    result.needed = _needed_nodes(source, result.output_names, values)
+    for node in result.needed:
         if node.refusal:
             result.failures.append(Failure(node, node.refusal, unsupported=True))
         elif all(name in values for name in node.inputs if name):

@@ -17,7 +17,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Base64Bytes, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from compiler.errors import CompileError
+from compiler.errors import CompileError, json_fault
 from compiler.ir.graph import Graph
 from compiler.ir.types import F32, I8
 from compiler.quant.scheme import Rounding, Scheme, TensorRange
@@ -119,7 +119,9 @@ def _parse(source: Path | bytes) -> _File:
         place = ".".join(map(str, problem["loc"])) or "its top level"
         raise CompileError(f"The quant scheme is not in nncase's format, at {place}: {problem['msg']}.") from None
     except (ValueError, RecursionError) as error:
-        raise CompileError(f"The quant scheme is not valid JSON: {error}.") from None
+        raise CompileError(
+            f"The quant scheme is not valid JSON: {json_fault(error)}. Start from an exported QuantScheme.json."
+        ) from None
 
 
 def _floats(data: bytes, multiple: int = 1) -> np.ndarray:

@@ -14,6 +14,7 @@ from compiler.kmodel import Module
 from compiler.options import CompileOptions
 from compiler.report.estimate import cpu_estimate
 from compiler.report.layers import cpu_layer, layers_of, shape_of
+from compiler.report.origins import ImportedNode, origins_of
 from compiler.report.schema import Bucket, Estimate, Layer, Port, Quantisation, Report
 from compiler.trace import Trace
 from compiler.verdict import Findings
@@ -48,13 +49,20 @@ class Outcome:
 
 
 def make_report(
-    graph: Graph, kmodel: bytes, outcome: Outcome, findings: Findings, options: CompileOptions, trace: Trace
+    graph: Graph,
+    nodes: Sequence[ImportedNode],
+    kmodel: bytes,
+    outcome: Outcome,
+    findings: Findings,
+    options: CompileOptions,
+    trace: Trace,
 ) -> Report:
     def port(name: str, node: Node) -> Port:
         return Port(name=name, dtype=node.dtype.name, shape=shape_of(node))
 
-    def with_model(estimate: Estimate) -> Estimate:
-        return estimate.model_copy(update={"peak_memory_bytes": estimate.peak_memory_bytes + len(kmodel)})
+    def with_model(estimate: Estimate, sizes: Sizes) -> Estimate:
+        memory = estimate.peak_memory_bytes + len(kmodel)
+        return estimate.model_copy(update={"peak_memory_bytes": memory, "sizes": dict(sizes)})
 
     quantisation = outcome.quantisation and _as_measured(outcome.quantisation, findings)
     return Report(
@@ -66,8 +74,9 @@ def make_report(
         inputs=[port(x.name, x) for x in graph.inputs],
         outputs=list(map(port, graph.output_names, graph.outputs)),
         layers=outcome.layers,
-        estimate=with_model(outcome.estimate),
-        buckets=[bucket.model_copy(update={"estimate": with_model(bucket.estimate)}) for bucket in outcome.buckets],
+        origins=origins_of(nodes, outcome.layers),
+        estimate=with_model(outcome.estimate, outcome.variants[-1].sizes),
+        buckets=[one.model_copy(update={"estimate": with_model(one.estimate, one.sizes)}) for one in outcome.buckets],
         accuracy=findings.accuracy,
         measurement=findings.measurement,
         quantisation=quantisation,

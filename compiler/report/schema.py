@@ -36,10 +36,23 @@ class Layer(BaseModel):
     ddr_bytes: int = 0
 
 
+class Origin(BaseModel):
+    """A node of the source model, and what became of it."""
+
+    name: str
+    op: str
+    layer: str | None = Field(description="The layer that does its work, or that reads its value.")
+    fate: Literal["kept", "merged", "constant", "no-op", "unused"] = Field(
+        description="`merged`: fused into the layer, or cancelled by a rewrite on the way to it. "
+        "`constant`: worked out while compiling. `no-op`: it changes nothing. `unused`: no output needs it."
+    )
+
+
 class Estimate(BaseModel):
     """From a timing model. Nothing here was measured on a board."""
 
     is_estimate: Literal[True] = True
+    sizes: dict[str, int] = Field({}, description="The open dimensions' sizes that the figures are for.")
     latency_ms: float
     kpu_ms: float
     cpu_ms: float
@@ -123,6 +136,7 @@ class Report(BaseModel):
     inputs: list[Port]
     outputs: list[Port]
     layers: list[Layer] = Field(description="In execution order; of the largest bucket, if there are several.")
+    origins: list[Origin] = []
     estimate: Estimate
     buckets: list[Bucket] = []
     accuracy: list[OutputAccuracy] = []

@@ -90,7 +90,7 @@ def _parse(data: bytes) -> ModelProto:
             f"The model file starts like ONNX, but is truncated or damaged ({len(data):,} bytes). "
             "Download or export it again."
         )
-    raise CompileError(f"The model file is not ONNX or TFLite: it starts with {data[:16]!r}.")
+    raise CompileError("The model file is not ONNX or TFLite. Give the .onnx or .tflite file that the export wrote.")
 
 
 def _source_node(proto: NodeProto, library: Library) -> SourceNode:
