@@ -19,6 +19,7 @@ from typing import Literal
 
 from compiler.errors import quoted
 from compiler.importers.files import open_model
+from compiler.importers.metadata import Metadata
 from compiler.importers.shapes import resolve_shapes, stated_shape, trial_shapes
 from compiler.importers.source import SourceModel, SourceTensor
 from compiler.importers.steps import Ranges, find_steps, step_warnings
@@ -39,6 +40,7 @@ class ImportedModel:
     graph: Graph
     layout: Literal["NCHW", "NHWC"]
     warnings: list[str]
+    metadata: Metadata
     nodes: Sequence[ImportedNode] = ()
 
 
@@ -56,7 +58,7 @@ def import_model(model: Path | bytes, options: CompileOptions) -> ImportedModel:
         translation = attempt(found)
         warnings += step_warnings(options.shape_bucket_range_info, found)
     warnings += dict.fromkeys(translation.source.warnings)
-    return ImportedModel(translation.graph(), source.layout, warnings, translation.imported_nodes())
+    return ImportedModel(translation.graph(), source.layout, warnings, source.metadata, translation.imported_nodes())
 
 
 def inspect_model(model: Path | bytes) -> ModelSummary:

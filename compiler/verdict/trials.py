@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from compiler.calibration.holdout import Split, Subset
+from compiler.calibration.holdout import MOST_HELD, Split, Subset
 from compiler.compare import Arrays
 from compiler.ir.dims import resolve
 from compiler.ir.graph import Graph, Node, Variant
+from compiler.ir.ops.elementwise import SINGULAR
 from compiler.ir.ops.evaluator import sizes_of
 from compiler.quant.statistics import resized, variant_for
-from compiler.targets.k230.partition.keep_float import SINGULAR
 
 FLOAT_SAMPLES = 4
 """Float code is right to rounding or plainly wrong, so a few samples tell."""
 TOUCHY_SAMPLES = 7
+"""With one that is held back, all of the eight samples that people commonly give."""
 
 
 @dataclass(frozen=True)
 class Trial:
     label: str
     inputs: Arrays
+    is_resized: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,37 @@ class Trials:
     caveat: str = ""
     """Why they cannot speak for real inputs, and the remedy."""
     is_made_up: bool = False
+    are_held: bool = False
+    """The counted ones start with the calibration samples that were held back."""
+    of_evaluation: Sequence[Arrays] = ()
+    """The inputs of those that come from an evaluation set."""
 
 
-def choose_trials(variants: Sequence[Variant], split: Split, is_noise: bool, sets_ranges: bool) -> Trials:
-    """`is_noise` says that the user's samples look like noise; `sets_ranges`, that this compile calibrates."""
+def choose_trials(
+    variants: Sequence[Variant],
+    split: Split,
+    is_noise: bool,
+    sets_ranges: bool,
+    evaluation: Callable[[int], Iterable[Arrays]] | None = None,
+) -> Trials:
+    """`is_noise` says that the user's samples look like noise; `sets_ranges`, that this compile calibrates.
+
+    `evaluation` gives up to so many samples of an evaluation set. They join the held samples, which still count in
+    case the two sets overlap.
+    """
+    trials = _from_calibration(variants, split, is_noise, sets_ranges)
+    unseen = enumerate(evaluation(MOST_HELD) if evaluation else (), 1)
+    if not (more := [Trial(f"one of the evaluation samples ({number})", x) for number, x in unseen]):
+        return trials
+    description = f"{len(more)} samples from across the evaluation data"
+    if trials.caveat:
+        trials = Trials(more, list(_other_sizes(variants, more)), description)
+    else:
+        trials = replace(trials, counted=trials.counted + more, description=f"{description}, and {trials.description}")
+    return replace(trials, of_evaluation=[trial.inputs for trial in more])
+
+
+def _from_calibration(variants: Sequence[Variant], split: Split, is_noise: bool, sets_ranges: bool) -> Trials:
     graph, total = variants[-1].graph, len(split.every)
     caveat = "Noise says little about real inputs: give a few dozen real samples as calibration."
     if not total:
@@ -60,7 +89,13 @@ def choose_trials(variants: Sequence[Variant], split: Split, is_noise: bool, set
     if sets_ranges and split.held and any(n.op in (*SINGULAR, "where") and n.type.size > 1 for n in graph.nodes):
         checks = _numbered(split.fitting.spread(TOUCHY_SAMPLES))
     checks += _other_sizes(variants, [*counted, *checks])
-    return Trials(counted, checks, description + ", which look like random noise" * is_noise, caveat)
+    return Trials(
+        counted,
+        checks,
+        description + ", which look like random noise" * is_noise,
+        caveat,
+        are_held=chosen is split.held,
+    )
 
 
 def _numbered(samples: Subset) -> list[Trial]:
@@ -79,7 +114,8 @@ def _other_sizes(variants: Sequence[Variant], trials: Sequence[Trial]) -> Iterat
             sizes[variable.name] = lengths[(len(lengths) - 1) // 2]
         if not any(at == bucket and (tried != variant.sizes or tried == sizes) for at, tried in reached):
             at_sizes = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-            yield Trial(f"{trials[0].label}, cut or repeated to {at_sizes}", resized(trials[0].inputs, graph, sizes))
+            label = f"{trials[0].label}, cut or repeated to {at_sizes}"
+            yield Trial(label, resized(trials[0].inputs, graph, sizes), is_resized=True)
 
 
 def noise(graph: Graph, seed: int = 0) -> list[np.ndarray]:

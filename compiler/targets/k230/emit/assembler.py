@@ -1,4 +1,8 @@
-"""From instructions that carry values to machine code that holds those values in registers."""
+"""From instructions that carry values to machine code that holds those values in registers.
+
+The layers write `("l2_load", target, source, shape)`, but the chip reads each operand from a register. The code is one
+straight line, so the registers serve as a cache: a value is loaded if it is not there, over the one used longest ago.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from typing import Any
 
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.emit.isa import FORMS
-from compiler.targets.k230.emit.program import Instruction
+from compiler.targets.k230.emit.task import Instruction
 from compiler.targets.k230.emit.views import Address
 
 ARGUMENT_SHIFT = 40

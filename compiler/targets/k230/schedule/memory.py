@@ -1,4 +1,9 @@
-"""Addresses for buffers, by liveness, and the waits that reusing an address brings."""
+"""Addresses for buffers, by liveness, and the waits that reusing an address brings.
+
+Tensors that stay in the GLB are packed first, largest first, each at the lowest place that is free for all its life:
+"greedy by size" (Pisarchyk and Lee, 2020). Weights and bands then go wherever memory has been free for longest. A load
+waits only for its place's last reader, so that choice alone makes it a prefetch.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +12,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.emit.program import WEIGHT_ALIGNMENT, Task
+from compiler.targets.k230.emit.program import WEIGHT_ALIGNMENT
+from compiler.targets.k230.emit.task import Task
 from compiler.targets.k230.emit.views import Buffer
 from compiler.targets.k230.schedule.groups import DoesNotFit
 
