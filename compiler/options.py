@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import json
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -119,9 +120,13 @@ def parse_options(source: bytes | str | Mapping[str, Any]) -> CompileOptions:
     if not isinstance(values, Mapping):
         raise CompileError('The options must be one JSON object, such as {"target": "k230"}.')
     try:
-        return CompileOptions.model_validate(values)
+        options = CompileOptions.model_validate(values)
     except ValidationError as error:
         raise CompileError("\n".join(_explain(problem) for problem in error.errors())) from None
+    for name in sorted(options.model_fields_set):
+        if re.search("[\ud800-\udfff]", json.dumps(getattr(options, name), ensure_ascii=False, default=str)):
+            raise CompileError(f'Option "{name}" holds a character that is not valid Unicode. Write it as UTF-8.')
+    return options
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

@@ -141,9 +141,9 @@ class Client:
     def job(self, job: Job | str) -> Job:
         return self._parsed(Job, "GET", _path(job))
 
-    def jobs(self, status: Status | None = None) -> Iterator[Job]:
-        """Newest first, fetched a page at a time."""
-        query: dict[str, Any] = {"status": status} if status else {}
+    def jobs(self, status: Status | None = None, **filters: Any) -> Iterator[Job]:
+        """Newest first, fetched a page at a time. The filters are those of the route, such as `q` and `verdict`."""
+        query: dict[str, Any] = {name: value for name, value in {"status": status, **filters}.items() if value}
         while True:
             page = self._parsed(JobPage, "GET", "/v1/jobs", params=query)
             yield from page.items

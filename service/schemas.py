@@ -11,6 +11,8 @@ from compiler.report.summary import ModelSummary
 from workers.limits import Limits
 from workers.outcome import JobError, Status
 
+Verdict = Literal["good", "doubtful", "bad", "unmeasured"]
+
 
 class Problem(BaseModel):
     """An error, as RFC 9457 describes."""
@@ -27,6 +29,7 @@ class JobLinks(BaseModel):
 
     self: str
     model: str
+    original: str | None = None
     events: str
     cancel: str
     log: str
@@ -56,6 +59,13 @@ class Job(JobEvent):
     options: dict[str, Any] = Field(description="Those that were given, and the service's defaults for dumps.")
     calibration_files: int = Field(description="How many were uploaded.")
     has_quant_scheme: bool = Field(description="Whether a quant scheme was uploaded.")
+    digests: dict[str, str] = Field(
+        {}, description="For `model` and each kind of file that it was given: equal where two jobs had the same."
+    )
+    original: str | None = Field(None, description="The job that this one compiles again, while that is kept.")
+    queue_place: int | None = Field(None, description="Of a queued job; 1 is next.")
+    verdict: Verdict | None = Field(None, description="The report's `verdict.level`.")
+    latency_ms: float | None = Field(None, description="The report's estimate.")
     attempts: int = Field(description="How often a worker has started it.")
     created_at: datetime
     started_at: datetime | None

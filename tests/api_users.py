@@ -90,7 +90,7 @@ class Gate:
 
     @contextmanager
     def closed(self, fault="none"):
-        """With the fault `hog`, the compile takes 400 MB more; with `bug`, it raises."""
+        """With the fault `hog`, the compile takes 400 MB more; with `bug`, it raises; with `talk`, it prints."""
         self._met = {mark.suffix for mark in self._file.parent.glob("gate.[0-9]*")}
         flags = self._file.with_suffix(f".{fault}"), self._file
         for flag in flags:

@@ -111,6 +111,17 @@ class Server(Process):
                 patch.setenv(key, value)
             yield
 
+    @contextmanager
+    def database(self):
+        from workers.settings import load_settings
+        from workers.store.database import open_database
+
+        with self.settings_in_force():
+            engine = open_database(load_settings())
+        with engine.begin() as db:
+            yield db
+        engine.dispose()
+
     def create_token(self, name, admin=False):
         from service.api.accounts.tokens import create_token
 

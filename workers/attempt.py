@@ -150,9 +150,11 @@ class Attempt:
         }
         with self.store.adding(made["result"] + made["dump"]):
             # Retried here, since the files have now left the folder.
-            self._persist(lambda: self._finish(error, made))
+            self._persist(lambda: self._finish(error, made, last.answer if last else None))
 
-    def _finish(self, error: JobError | None, made: dict[Role, list[LocalBlob]]) -> None:
+    def _finish(
+        self, error: JobError | None, made: dict[Role, list[LocalBlob]], headline: dict[str, Any] | None = None
+    ) -> None:
         ending: dict[str, Any]
         if error:
             ending = {"status": "failed", "error": error.model_dump()}
@@ -160,6 +162,7 @@ class Attempt:
             has_scheme = any(blob.name == protocol.MADE_SCHEME for blob in made["result"])
             ending = {"status": "succeeded", "progress": 1, "compiler": cache.compiler_build()}
             ending["made_quant_scheme"] = has_scheme
+            ending |= {name: (headline or {}).get(name) for name in ("verdict", "latency_ms")}
         with self.engine.begin() as db:
             for job in change(db, leases.held(self.job), **ending):
                 attach(db, job.id, made)
@@ -167,8 +170,9 @@ class Attempt:
                     cache.share(db, job, (jobs.c.content_key == job.content_key) & (jobs.c.status == "queued"))
                 log.info("Job ended", extra={"job_id": job.id, "status": job.status, "error": job.error})
                 return
-            # A cancelled job keeps its dumps too.
+            # A cancelled job keeps its dumps, and what the compiler printed.
             ours = (jobs.c.id == self.job.id) & (jobs.c.attempts == self.job.attempts) & (jobs.c.status == "cancelled")
             if db.scalar(select(jobs.c.id).where(ours).with_for_update()):
-                attach(db, self.job.id, {"dump": made.get("dump", [])})
+                output = [blob for blob in made.get("result", []) if blob.name == protocol.OUTPUT]
+                attach(db, self.job.id, {"result": output, "dump": made.get("dump", [])})
             log.info("Job stopped", extra={"job_id": self.job.id})

@@ -54,7 +54,7 @@ def explain(error: Exception) -> Response:
         case CompileError():
             return _problem(422, str(error), fix=error.fix)
         case RequestValidationError():
-            return _problem(422, " ".join(f'"{fault["loc"][-1]}": {fault["msg"]}.' for fault in error.errors()))
+            return _problem(422, " ".join(f'"{fault["loc"][:2][-1]}": {fault["msg"]}.' for fault in error.errors()))
         case ClientDisconnect():
             return _problem(400, "The upload broke off.")
     log.error("A request failed", exc_info=error)

@@ -75,7 +75,7 @@ def _compile(request: Request, send: Send) -> dict[str, Any]:
         Path(protocol.SAMPLE).write_bytes(sample)
     for warning in result.report["warnings"]:
         print(f"Warning: {warning}")
-    return {}
+    return {"verdict": result.report["verdict"]["level"], "latency_ms": result.report["estimate"]["latency_ms"]}
 
 
 def _checked_model(request: Request) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -24,6 +25,11 @@ def attach(db: Connection, job_id: str, blobs: Mapping[Role, Sequence[Blob]]) ->
         db.execute(insert(job_files), rows)
         size = sum(blob.size for group in blobs.values() for blob in group)
         db.execute(update(jobs).where(jobs.c.id == job_id).values(size=jobs.c.size + size))
+
+
+def joint_digest(blobs: Sequence[Blob]) -> str:
+    """Equal for the same contents in the same order. For one file, its own."""
+    return blobs[0].digest if len(blobs) == 1 else hashlib.sha256("".join(x.digest for x in blobs).encode()).hexdigest()
 
 
 def attached(db: Connection, job_id: str, role: Role) -> list[Blob]:

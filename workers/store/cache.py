@@ -53,7 +53,7 @@ def reuse(db: Connection, job: Record) -> Record | None:
 
 def share(db: Connection, source: Record, which: ColumnElement[bool]) -> list[Record]:
     """Ends the jobs that match just as `source` ended."""
-    copied = ("status", "stage", "progress", "error", "compiler", "made_quant_scheme")
+    copied = ("status", "stage", "progress", "error", "compiler", "made_quant_scheme", "verdict", "latency_ms")
     values = {name: getattr(source, name) for name in copied}
     ended = change(db, which, f"Took the result of job {source.id}.", cached=True, started_at=Now(), **values)
     for job in ended:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import json
 from pathlib import Path
 from typing import Any
 
@@ -67,8 +68,18 @@ def open_database(settings: Settings) -> Engine:
     return engine
 
 
+def _read_json(stored: str | bytes) -> Any:
+    """Never fails, and gives only what can be sent on: JSON may spell half a surrogate pair, and UTF-8 cannot."""
+    try:
+        return json.loads(json.dumps(json.loads(stored), ensure_ascii=False).encode(errors="replace"))
+    except (ValueError, RecursionError):
+        return "unreadable"
+
+
 def _sqlite(url: URL) -> Engine:
-    engine = create_engine(url, connect_args={"timeout": 30}, pool_size=10, max_overflow=-1)
+    engine = create_engine(
+        url, connect_args={"timeout": 30}, pool_size=10, max_overflow=-1, json_deserializer=_read_json
+    )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
@@ -79,7 +90,14 @@ def _sqlite(url: URL) -> Engine:
 
 def _postgresql(url: URL) -> Engine:
     url = url.set(drivername="postgresql+psycopg")
-    return create_engine(url, connect_args={"connect_timeout": 10}, pool_size=10, max_overflow=10, pool_pre_ping=True)
+    return create_engine(
+        url,
+        connect_args={"connect_timeout": 10},
+        pool_size=10,
+        max_overflow=10,
+        pool_pre_ping=True,
+        json_deserializer=_read_json,
+    )
 
 
 _ENGINES = {"sqlite": _sqlite, "postgresql": _postgresql, "postgres": _postgresql}

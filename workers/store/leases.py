@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Engine, exists, func, select, update
@@ -19,16 +20,13 @@ MAX_LOST_LEASES = 5
 
 _running = jobs.alias("running")
 _is_running = _running.c.status == "running"
+_OWNERS_RUNNING = select(func.count()).where(_is_running, _running.c.owner == jobs.c.owner).scalar_subquery()
 # The user with the fewest running jobs goes first, and among those, whoever has waited longest for a turn.
 _NEXT = (
     select(jobs.c.id)
     .join(users, users.c.name == jobs.c.owner)
     .where(jobs.c.status == "queued", ~exists().where(_is_running, _running.c.content_key == jobs.c.content_key))
-    .order_by(
-        select(func.count()).where(_is_running, _running.c.owner == jobs.c.owner).scalar_subquery(),
-        users.c.last_turn_at,
-        jobs.c.number,
-    )
+    .order_by(_OWNERS_RUNNING, users.c.last_turn_at, jobs.c.number)
     .limit(1)
 )
 
@@ -36,6 +34,28 @@ _NEXT = (
 def next_in_turn(engine: Engine) -> str | None:
     with engine.connect() as db:
         return db.scalar(_NEXT)
+
+
+def queue_places(db: Connection, job_ids: Sequence[str]) -> dict[str, int]:
+    """1 for the job whose turn is next. Users take turns, so a newcomer's job can still get in ahead."""
+    if not job_ids:
+        return {}
+    is_queued = jobs.c.status == "queued"
+    rank = func.row_number().over(partition_by=jobs.c.owner, order_by=jobs.c.number).label("rank")
+    ranked = select(jobs.c.id, jobs.c.owner, rank).where(is_queued).subquery()
+    queues = db.execute(
+        select(jobs.c.owner, func.count())
+        .join(users, users.c.name == jobs.c.owner)
+        .where(is_queued)
+        .group_by(jobs.c.owner, users.c.last_turn_at)
+        .order_by(_OWNERS_RUNNING, users.c.last_turn_at, func.min(jobs.c.number))
+    ).all()
+    turns, places = {owner: turn for turn, (owner, _) in enumerate(queues)}, {}
+    for job in db.execute(select(ranked).where(ranked.c.id.in_(job_ids))):
+        earlier_rounds = sum(min(length, job.rank - 1) for _, length in queues)
+        ahead = queues[: turns.get(job.owner, 0)]
+        places[job.id] = earlier_rounds + sum(length >= job.rank for _, length in ahead) + 1
+    return places
 
 
 def claim(engine: Engine, lease_seconds: float) -> Record | None:

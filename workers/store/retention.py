@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from sqlalchemy import ColumnElement, Engine, delete, exists, select
+from sqlalchemy import ColumnElement, Engine, delete, exists, select, update
 from sqlalchemy.exc import IntegrityError
 
 from workers.settings import Settings
@@ -24,6 +24,7 @@ def remove_jobs(engine: Engine, store: FileStore, job_ids: Sequence[str]) -> Non
         with engine.begin() as db:
             digests = db.scalars(select(job_files.c.digest).where(job_files.c.job_id == job_id)).all()
             model_id = db.scalar(delete(jobs).where(jobs.c.id == job_id).returning(jobs.c.model_id))
+            db.execute(update(jobs).where(jobs.c.original == job_id).values(original=None))
         store.collect(digests)
         remove_models(engine, store, (models.c.id == model_id) & ~models.c.standalone)
 

@@ -97,6 +97,11 @@ jobs = Table(
     _required("created_at", Double),
     Column("started_at", Double),
     Column("finished_at", Double, index=True),
+    _required("search_name", Text, server_default=""),  # The model's name, case-folded.
+    _required("digests", JSON, server_default="{}"),  # Of what it was given, by role.
+    Column("original", Text, index=True),  # The job that it compiles again, until that one is removed.
+    Column("verdict", Text),
+    Column("latency_ms", Double),
     UniqueConstraint("owner", "idempotency_key", name="uq_jobs_idempotency"),
     Index("ix_jobs_owner", "owner", "number", "size"),
     Index("ix_jobs_status", "status", "number"),

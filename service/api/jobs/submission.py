@@ -13,9 +13,12 @@ from service.api.accounts import quotas
 from service.api.accounts.tokens import User
 from service.api.context import Context
 from service.api.jobs.lookup import find, new_id
+from service.api.jobs.search import folded
 from service.api.jobs.uploads import Form, FormField
+from service.api.jobs.views import present
+from service.schemas import Job
 from workers.store import cache
-from workers.store.attachments import Role, attach, attached
+from workers.store.attachments import Role, attach, attached, joint_digest
 from workers.store.database import Now, upsert
 from workers.store.files import Blob, LocalBlob
 from workers.store.history import Record, change
@@ -31,6 +34,7 @@ JOB_FIELDS = MODEL_FIELDS | {
     "options": FormField("text", "A JSON object; `/v1/capabilities` has its schema."),
     "quant_scheme": FormField("file", "Ranges and types to use in place of calibration."),
     "quant_scheme_from": FormField("text", "A job whose uploaded quant scheme to use, if none is uploaded."),
+    "original": FormField("text", "The job that this one compiles again. By default, the one that it borrows from."),
 }
 
 
@@ -50,7 +54,7 @@ def refuse_early(server: Context, user: User, idempotency_key: str | None) -> No
             quotas.check_storage(db, user, server.settings)
 
 
-def add_job(server: Context, user: User, form: Form, idempotency_key: str | None) -> Record:
+def add_job(server: Context, user: User, form: Form, idempotency_key: str | None) -> Job:
     options = _options(form)
     if ("model" in form.files) == bool(form.text("model_id")):
         raise HTTPException(422, 'Give either "model" (a file) or "model_id", and not both.')
@@ -67,13 +71,18 @@ def add_job(server: Context, user: User, form: Form, idempotency_key: str | None
         if earlier := _earlier_job(db, user, idempotency_key):
             if earlier.content_key != key:
                 raise HTTPException(422, f"That Idempotency-Key belongs to a different request, job {earlier.id}.")
-            return earlier
+            return present(db, [earlier])[0]
         job_id = new_id()
+        given: dict[Role, Sequence[Blob]] = {"calibration": calibration, "scheme": scheme}
+        original = form.text("original") or form.text("calibration_from") or form.text("quant_scheme_from")
         row = {
             "id": job_id,
             "owner": user.name,
             "model_id": _record_model(db, user, model).id,
             "model_name": model.name,
+            "search_name": folded(model.name),
+            "digests": {"model": model.digest} | {role: joint_digest(blobs) for role, blobs in given.items() if blobs},
+            "original": find(db, user, jobs, original, keep=True).id if original else None,
             "options": options.model_dump(mode="json", exclude_unset=True),
             "calibration_files": len(calibration),
             "has_quant_scheme": bool(scheme),
@@ -81,11 +90,11 @@ def add_job(server: Context, user: User, form: Form, idempotency_key: str | None
             "idempotency_key": idempotency_key,
         }
         db.execute(insert(jobs).values(created_at=Now()), row)
-        attach(db, job_id, {"calibration": calibration, "scheme": scheme})
+        attach(db, job_id, given)
         [job] = change(db, jobs.c.id == job_id)
         quotas.check_queue(db, user, server.settings)
         quotas.check_storage(db, user, server.settings)
-        return cache.reuse(db, job) or job
+        return present(db, [cache.reuse(db, job) or job])[0]
 
 
 def _options(form: Form) -> CompileOptions:

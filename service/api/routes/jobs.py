@@ -13,15 +13,18 @@ from sqlalchemy import select
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from service.api.accounts.access import Caller
+from service.api.accounts.tokens import User
 from service.api.context import Context, Server
 from service.api.jobs import submission
-from service.api.jobs.lookup import Cursor, FoundJob, PageSize, find, find_job, page
+from service.api.jobs.lookup import FoundJob, find, page
+from service.api.jobs.search import JobQuery
 from service.api.jobs.uploads import receive_form, request_body
+from service.api.jobs.views import present, view
 from service.api.problems import documented
-from service.schemas import Job, JobEvent, JobLinks, JobPage
+from service.schemas import Job, JobEvent, JobPage
 from workers.broker import wake_a_worker
-from workers.outcome import UNFINISHED, Status
-from workers.store.history import Record, change
+from workers.outcome import UNFINISHED
+from workers.store.history import change
 from workers.store.retention import remove_jobs
 from workers.store.tables import events, jobs
 
@@ -51,7 +54,7 @@ async def submit_job(
     await run_in_threadpool(submission.refuse_early, server, user, idempotency_key)
     async with contextmanager_in_threadpool(server.store.scratch()) as folder:
         form = await receive_form(request, submission.JOB_FIELDS, folder, server.settings)
-        job = _present(await run_in_threadpool(submission.add_job, server, user, form, idempotency_key))
+        job = await run_in_threadpool(submission.add_job, server, user, form, idempotency_key)
     log.info("Job accepted", extra={"job_id": job.id, "user": user.name, "model": job.model_name, "cached": job.cached})
     if job.status == "queued":
         background.add_task(wake_a_worker, server.celery)
@@ -60,19 +63,11 @@ async def submit_job(
 
 
 @router.get("")
-def list_jobs(
-    request: Request,
-    server: Server,
-    user: Caller,
-    status: Status | None = None,
-    limit: PageSize = 50,
-    cursor: Cursor = None,
-) -> JobPage:
-    """Your jobs; for an admin, everyone's."""
-    which = user.sees(jobs) if status is None else user.sees(jobs) & (jobs.c.status == status)
+def list_jobs(request: Request, server: Server, user: Caller, query: Annotated[JobQuery, Query()]) -> JobPage:
+    """Your jobs that pass every filter given; for an admin, everyone's."""
     with server.engine.connect() as db:
-        rows, paging = page(db, request, jobs, which, limit, cursor)
-    return JobPage(items=[_present(row) for row in rows], **paging)
+        rows, paging = page(db, request, jobs, user.sees(jobs) & query.condition(), query.limit, query.cursor)
+        return JobPage(items=present(db, rows), **paging)
 
 
 @router.get("/{job_id}", responses=documented(404))
@@ -93,8 +88,9 @@ async def get_job(
             await asyncio.wait([waiting, hang_up], return_when=asyncio.FIRST_COMPLETED)
             waiting.cancel()
             hang_up.cancel()
-        job = await run_in_threadpool(find_job, job.id, server, user)
-    return _present(job)
+    elif job.status != "queued":
+        return view(job._asdict())
+    return await run_in_threadpool(_latest, server, user, job.id)
 
 
 @router.get(
@@ -134,7 +130,7 @@ def cancel_job(job: FoundJob, server: Server, user: Caller) -> Job:
         job = find(db, user, jobs, job.id)
     if job.status != "cancelled":
         raise HTTPException(409, f"The job has already {job.status}.")
-    return _present(job)
+    return view(job._asdict())
 
 
 @router.delete("/{job_id}", status_code=204, responses=documented(404))
@@ -163,20 +159,6 @@ def _events_after(server: Context, job_id: str, seen: int) -> tuple[dict[int, Jo
     return news, job.status in UNFINISHED
 
 
-def _present(job: Record) -> Job:
-    path = f"{router.prefix}/{job.id}"
-    succeeded = job.status == "succeeded"
-    links = JobLinks(
-        self=path,
-        model=f"/v1/models/{job.model_id}",
-        events=f"{path}/events",
-        cancel=f"{path}/cancel",
-        log=f"{path}/log",
-        dumps=f"{path}/dumps",
-        dumps_zip=f"{path}/dumps.zip",
-        kmodel=f"{path}/kmodel" if succeeded else None,
-        report=f"{path}/report" if succeeded else None,
-        bundle=f"{path}/bundle.zip" if succeeded else None,
-        quant_scheme=f"{path}/quant-scheme" if job.made_quant_scheme else None,
-    )
-    return Job.model_validate(job._asdict() | {"links": links})
+def _latest(server: Context, user: User, job_id: str) -> Job:
+    with server.engine.connect() as db:
+        return present(db, [find(db, user, jobs, job_id)])[0]

@@ -17,6 +17,8 @@ if "workers.child.warm_parent" in sys.orig_argv:
             ballast = b"x" * (400 << 20) if gate.with_suffix(".hog").exists() else b""
             if gate.with_suffix(".bug").exists():
                 raise ZeroDivisionError("a planted bug")
+            if gate.with_suffix(".talk").exists():
+                print("at the gate \x1b[2J")
             while gate.exists():
                 gate.with_suffix(f".{os.getpid()}").touch()
                 time.sleep(0.02)
