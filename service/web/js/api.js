@@ -1,94 +1,72 @@
 // Calls to the server. Paths are relative, so that the page also works under a proxy's prefix.
-const TOKEN_KEY = "kpuforge.token";
-const RECONNECT_MS = 1500;
+import { heard, isOutage, persist, unreachable, watched } from "./connection.js";
+import { session, tokenRefused } from "./session.js";
+
+const MAX_BROKEN_UPLOADS = 3;
+// What a proxy's own error page means.
+const FROM_PROXY = { 413: "The upload is larger than the proxy in front of the server allows. Send fewer files, or ask whoever runs it." };
 
 export const isUnfinished = (job) => job.status === "queued" || job.status === "running";
 export const jobPath = (id) => `/v1/jobs/${encodeURIComponent(id)}`;
 
-/** Kept for this tab only, unless the user asks to be remembered. */
-export function setToken(token, remember) {
-  for (const storage of [sessionStorage, localStorage]) storage.removeItem(TOKEN_KEY);
-  if (token) (remember ? localStorage : sessionStorage).setItem(TOKEN_KEY, token);
+const authorisation = (token) => (token ? { Authorization: `Bearer ${token}` } : {});
+
+function refusal(token, status, type, body) {
+  if (status === 401) tokenRefused(token);
+  const { detail, fix } = type?.includes("problem+json") ? JSON.parse(body) : {};
+  const plain = isOutage({ status }) ? unreachable().message : `The server answered with status ${status}.`;
+  return Object.assign(new Error(detail ?? FROM_PROXY[status] ?? plain), { status, fix });
 }
 
-function authorisation() {
-  const token = sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY);
-  return token ? { Authorization: `Bearer ${token}` } : {};
-}
-
-const unreachable = () => new Error("The server cannot be reached. Check that it is running, then try again.");
-
-function refusal(status, type, body) {
-  if (status === 401) dispatchEvent(new Event("unauthorised"));
-  const problem = type?.includes("json") ? JSON.parse(body) : {};
-  return Object.assign(new Error(problem.detail ?? `The server answered with status ${status}.`), { status, fix: problem.fix });
-}
-
-export async function request(path, { headers, ...settings } = {}) {
-  const response = await fetch(`.${path}`, { ...settings, headers: { ...authorisation(), ...headers } }).catch(() => {
-    throw unreachable();
+/** Gives `read(response)`. The body is read under watch too, as a server can stop half-way through it. */
+export function request(path, { method, token = session.state.token, read = () => null } = {}) {
+  return watched(async (signal) => {
+    const response = await fetch(`.${path}`, { method, signal, headers: authorisation(token) });
+    if (!response.ok) throw refusal(token, response.status, response.headers.get("Content-Type"), await response.text());
+    return read(response);
   });
-  if (!response.ok) throw refusal(response.status, response.headers.get("Content-Type"), await response.text());
-  return response;
 }
 
-export const getJson = async (path) => (await request(path)).json();
-export const getText = async (path) => (await request(path)).text();
+export const getText = (path) => request(path, { read: (response) => response.text() });
+export const getBlob = (path) => request(path, { read: (response) => response.blob() });
+export const getJson = async (path) => JSON.parse(await getText(path));
 
-/** Posts `fields`, a list of [name, value]. By XMLHttpRequest, as fetch does not report an upload's progress. */
-export function upload(path, fields, onProgress = () => {}) {
-  const form = new FormData();
-  for (const [name, value] of fields) form.append(name, value);
+/** By XMLHttpRequest, as fetch does not report an upload's progress. */
+function post(path, form, token, headers, onProgress, signal) {
   return new Promise((resolve, reject) => {
     const call = new XMLHttpRequest();
     call.open("POST", `.${path}`);
-    for (const header of Object.entries(authorisation())) call.setRequestHeader(...header);
-    call.upload.onprogress = (event) => onProgress(event.loaded / event.total);
-    call.onerror = () => reject(unreachable());
+    for (const header of Object.entries({ ...authorisation(token), ...headers })) call.setRequestHeader(...header);
+    call.upload.onprogress = (event) => (heard(), onProgress(event.loaded / event.total));
+    call.onerror = call.onabort = () => reject(unreachable());
     call.onload = () =>
-      call.status < 300 ? resolve(JSON.parse(call.response)) : reject(refusal(call.status, call.getResponseHeader("Content-Type"), call.response));
+      call.status < 300 ? resolve(call.response) : reject(refusal(token, call.status, call.getResponseHeader("Content-Type"), call.response));
+    signal.onabort = () => call.abort();
     call.send(form);
   });
 }
 
-/** Saves a result under the name that the server gives it. A plain link could not carry the token. */
-export async function download(path, fallbackName) {
-  const response = await request(path);
-  const given = response.headers.get("Content-Disposition")?.match(/filename\*=UTF-8''(.*)/)?.[1];
-  const href = URL.createObjectURL(await response.blob());
-  Object.assign(document.createElement("a"), { href, download: given ? decodeURIComponent(given) : fallbackName }).click();
+/** Posts `fields`, a list of [name, value], and again after an outage. So it must do no harm twice: see `newKey`. */
+export async function upload(path, fields, { signal = new AbortController().signal, key, onProgress = () => {} } = {}) {
+  const form = new FormData();
+  for (const [name, value] of fields) form.append(name, value);
+  const { token } = session.state;
+  const send = () => watched((cut) => post(path, form, token, key && { "Idempotency-Key": key }, onProgress, cut), signal);
+  // A whole outage breaks one upload. A file that has gone from the disk breaks every one, and looks the same.
+  let broken = 0;
+  try {
+    return JSON.parse(await persist(send, signal, (error) => isOutage(error) && (error.status > 0 || ++broken < MAX_BROKEN_UPLOADS)));
+  } catch (error) {
+    throw error.status === 0 ? new Error("The upload keeps breaking off. If a file has changed or moved since you chose it, choose it again.") : error;
+  }
+}
+
+/** The server makes one job of all requests with one key. Not `randomUUID`, which a page without TLS lacks. */
+export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+/** Saves a result of `job` under its model's name. A plain link could not carry the token. */
+export async function download(job, path, ending) {
+  const href = URL.createObjectURL(await getBlob(path));
+  Object.assign(document.createElement("a"), { href, download: job.model_name.replace(/(?<=.)\.[^.]*$/, "") + ending }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
-}
-
-/** Calls `onChange` as the job moves on, and last with the whole ended job. Rides out a server's restart. */
-export async function follow(id, signal, onChange) {
-  let seen = "0";
-  while (!signal.aborted) {
-    try {
-      const job = await getJson(jobPath(id));
-      if (signal.aborted) return;
-      onChange({ ...job, offline: false });
-      if (!isUnfinished(job)) return;
-      // Not EventSource, which cannot carry the token either.
-      const { body } = await request(job.links.events, { signal, headers: { "Last-Event-ID": seen } });
-      for await (const line of lines(body)) {
-        if (line.startsWith("id: ")) seen = line.slice(4);
-        const event = line.startsWith("data: ") && JSON.parse(line.slice(6));
-        if (event && isUnfinished(event)) onChange(event);
-      }
-    } catch (error) {
-      if (error.status < 500 && error.status !== 429) throw error;
-      if (!signal.aborted) onChange({ offline: true });
-      await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
-    }
-  }
-}
-
-async function* lines(body) {
-  const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", chunk; reader && !(chunk = await reader.read()).done; ) {
-    const parts = (rest + chunk.value).split("\n");
-    rest = parts.pop();
-    yield* parts;
-  }
 }

@@ -19,3 +19,11 @@ export const moment = (text) => new Date(text).toLocaleString([], { dateStyle: "
 export const tail = (text, length) => (text.length > length ? `…${text.slice(1 - length)}` : text);
 
 export const mentions = (text, query) => text.toLowerCase().includes(query.trim().toLowerCase());
+
+/** TFLite's converter names a fused tensor "its own;others;…", and the others may be of quite another layer. */
+export const ownName = (name) => name.replace(/(?<=.);.*/s, ";…");
+/** The same for each name that a sentence quotes. */
+export const withOwnNames = (text) => text.replace(/"([^"]*)"/g, (_, name) => `"${ownName(name)}"`);
+
+export const sizes = (byName) => Object.entries(byName).map(([name, size]) => `${name} = ${size}`).join(", ");
+export const listed = (names) => (names.length > 6 ? `${names.slice(0, 5).join(", ")} and ${names.length - 5} more` : names.join(", "));

@@ -1,30 +1,11 @@
 // Templates, hooks and the small elements that every view uses. Templates never parse their values as HTML.
 import htm from "../vendor/htm.js";
 import { h } from "../vendor/preact.js";
-import { useEffect, useState } from "../vendor/preact-hooks.js";
+import { useEffect, useMemo, useState } from "../vendor/preact-hooks.js";
+import * as format from "./format.js";
 
 export { useEffect, useMemo, useRef, useState } from "../vendor/preact-hooks.js";
 export const html = htm.bind(h);
-
-/** The outcome of `load()`, run again whenever `keys` change: {} while it runs, then {value} or {error}. */
-export function useLoad(load, keys) {
-  const [state, setState] = useState({ keys });
-  useEffect(() => {
-    let wanted = true;
-    load().then(
-      (value) => wanted && setState({ keys, value }),
-      (error) => wanted && setState({ keys, error }),
-    );
-    return () => (wanted = false);
-  }, keys);
-  return keys.every((key, index) => key === state.keys[index]) ? state : {};
-}
-
-/** Shows `children(value)` once a `useLoad` has it. */
-export function Loaded({ state, children }) {
-  if (state.error) return html`<${Notice} tone="bad">${state.error.message}<//>`;
-  return "value" in state ? children(state.value) : html`<p class="quiet" role="status">Loading…</p>`;
-}
 
 export function Notice({ tone, title, children }) {
   return html`<div class="notice ${tone}" role=${tone === "bad" ? "alert" : "note"}>
@@ -101,7 +82,15 @@ export function Toggle({ checked, onChange, children }) {
   </label>`;
 }
 
-export const LayerLink = ({ name, onPick }) => html`<button type="button" class="link" onClick=${() => onPick(name)}>${name}</button>`;
+export const LayerLink = ({ name, onPick }) =>
+  html`<button type="button" class="link" title=${name} onClick=${() => onPick(name)}>${format.ownName(name)}</button>`;
+
+/** `choices` is {value: label}. */
+export function Select({ label, choices, value, onChange }) {
+  return html`<select aria-label=${label} value=${value} onChange=${(event) => onChange(event.target.value)}>
+    ${Object.entries(choices).map(([choice, text]) => html`<option value=${choice}>${text}</option>`)}
+  </select>`;
+}
 
 /** `links` is {address: label}. */
 export function Tabs({ label, links, current }) {
@@ -112,4 +101,11 @@ export function Tabs({ label, links, current }) {
 
 export function useTitle(title) {
   useEffect(() => void (document.title = `${title} · kpuforge`), [title]);
+}
+
+/** An address for `blob`, for as long as the view shows it. */
+export function useObjectUrl(blob) {
+  const url = useMemo(() => blob && URL.createObjectURL(blob), [blob]);
+  useEffect(() => () => url && URL.revokeObjectURL(url), [url]);
+  return url;
 }

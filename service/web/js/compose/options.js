@@ -1,49 +1,29 @@
 // The options form, made from the options' JSON schema.
 import { html, useState } from "../ui.js";
+import { textForm } from "./typing.js";
 
 const GROUPS = ["model", "preprocess", "quantisation", "shapes", "output"];
 export const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+export const without = (object, names) => Object.fromEntries(Object.entries(object).filter(([name]) => !names.includes(name)));
 
-function number(text) {
-  if (text.trim() === "" || !Number.isFinite(Number(text))) throw new Error(`“${text.trim()}” is not a number.`);
-  return Number(text);
-}
-
-function object(text) {
-  const value = JSON.parse(text);
-  if (value?.constructor !== Object) throw new Error('Write a JSON object, such as {"name": [1, 2]}.');
-  return value;
-}
-
-// How a value of each schema type is typed and shown.
-const TEXT = {
-  string: { read: (text) => text.trim(), show: String },
-  number: { read: number, show: String },
-  integer: { read: number, show: String },
-  object: { read: object, show: JSON.stringify, hint: '{"name": …}' },
-};
-
-function textForm(schema) {
-  const { type, items } = schema.anyOf?.[0] ?? schema;
-  if (type !== "array") return TEXT[type];
-  const read = (text) => text.replace(/^\s*\[|\]\s*$/g, "").split(",").filter((item) => item.trim()).map(TEXT[items.type].read);
-  return { read, show: (values) => values.join(", "), hint: "separated by commas" };
-}
-
-function TextInput({ schema, value, onChange, ...attributes }) {
-  const form = textForm(schema);
+/** The text of a field for `value`. What is being typed stands until the value is changed from outside, by a preset or a fix. */
+export function useTyped(value, show, read, onChange) {
   const [typed, setTyped] = useState(null);
-  // What is being typed stands until the value is changed from outside, by a preset or a fix.
-  const current = typed && same(typed.value, value) ? typed : { text: value == null ? "" : form.show(value) };
-  const input = ({ target: { value: text } }) => {
+  const type = (text) => {
     try {
-      const next = text.trim() === "" ? null : form.read(text);
-      setTyped({ text, value: next ?? undefined });
+      const next = read(text);
+      setTyped({ text, value: next });
       onChange(next);
     } catch (error) {
       setTyped({ text, value, problem: error.message });
     }
   };
+  return { ...(typed && same(typed.value, value) ? typed : { text: show(value) }), type };
+}
+
+function TextInput({ schema, value = null, onChange, ...attributes }) {
+  const form = textForm(schema);
+  const current = useTyped(value, (given) => (given === null ? "" : form.show(given)), (text) => (text.trim() ? form.read(text) : null), onChange);
   const hint = ["string", "number"].includes(typeof schema.default) ? String(schema.default) : form.hint;
   return html`<input
       value=${current.text}
@@ -51,7 +31,7 @@ function TextInput({ schema, value, onChange, ...attributes }) {
       spellcheck=${false}
       aria-invalid=${Boolean(current.problem)}
       ref=${(element) => void element?.setCustomValidity(current.problem ?? "")}
-      onInput=${input}
+      onInput=${(event) => current.type(event.target.value)}
       ...${attributes}
     />
     ${current.problem && html`<span class="complaint">${current.problem}</span>`}`;
