@@ -1,28 +1,49 @@
 // A new compile: model, photos, preset and options. "Compile again" starts it from an earlier job.
 import { getJson, jobPath } from "../api.js";
-import { html, Loaded, Notice, useLoad, useState, useTitle } from "../ui.js";
+import * as format from "../format.js";
+import { Loaded, useLoad } from "../load.js";
+import { useStore } from "../store.js";
+import { html, Notice, useState, useTitle } from "../ui.js";
+import { discardDraft, openDraft } from "./draft.js";
 import { FileButton } from "./drop.js";
+import { totalSize } from "./files.js";
+import { takeFiles } from "./intake.js";
 import { ModelStep } from "./model.js";
-import { changed, OptionChips, OptionsForm, withoutDefaults } from "./options.js";
-import { presetBehind, presetOptions, Presets, suggestedPreset } from "./presets.js";
+import { changed, OptionChips, OptionsForm, without, withoutDefaults } from "./options.js";
+import { presetBehind, presetOptions, Presets, suggestedPreset, withPreset } from "./presets.js";
 import { SamplesStep } from "./samples.js";
-import { reusing, submitJob } from "./submit.js";
+import { submitJob } from "./submit.js";
 
-// These hold the names of a model's tensors and dimensions, and so go when the model does.
-const BY_NAME = ["output_names", "input_shapes", "preprocess_inputs", "shape_bucket_range_info", "shape_bucket_fix_var_map"];
-const without = (options, names) => Object.fromEntries(Object.entries(options).filter(([name]) => !names.includes(name)));
+async function fromJob(id, { schema, presets }) {
+  const job = await getJson(jobPath(id));
+  const [model, inputs] = await Promise.all([job.links.model, job.links.inputs].map(getJson));
+  const preset = presetBehind(job.options, presets, model);
+  const edits = without(withoutDefaults(job.options, schema), Object.keys(presetOptions(presets[preset], model)));
+  const kept = inputs.calibration.map(({ name }, index) => ({ path: name, index }));
+  return { model, preset, edits, earlier: id, kept, keptScheme: job.has_quant_scheme };
+}
 
-async function prepare(again) {
+async function prepare(user, again) {
   const [{ limits, options_schema: schema }, presets] = await Promise.all([getJson("/v1/capabilities"), getJson("/presets.json")]);
-  const start = { model: null, files: [], kept: 0, preset: null, edits: {} };
-  if (again) {
-    const job = await getJson(jobPath(again));
-    const model = await getJson(job.links.model);
-    const preset = presetBehind(job.options, presets, model);
-    const edits = without(withoutDefaults(job.options, schema), Object.keys(presetOptions(presets[preset], model)));
-    Object.assign(start, reusing(job), { model, preset, edits });
+  const server = { limits, schema, presets };
+  return { server, store: await openDraft(user, again, () => (again ? fromJob(again, server) : {})) };
+}
+
+async function send(store, options, limits) {
+  const { model, files, kept } = store.state;
+  const stop = new AbortController();
+  const onProgress = (progress) => store.update({ sending: { stop, progress }, refusal: null });
+  try {
+    if (totalSize(files) > limits.max_upload_mb * 2 ** 20 || files.length > limits.max_files) {
+      throw new Error(`This server takes up to ${limits.max_files} files and ${limits.max_upload_mb} MB. Use fewer photos.`);
+    }
+    onProgress(0);
+    await submitJob({ ...store.state, modelId: model.id, options, keptSamples: kept.length > 0 }, { signal: stop.signal, onProgress });
+    store.update({ sending: null, sent: true });
+  } catch (error) {
+    // The sign-in form speaks of a revoked token.
+    store.update({ sending: null, refusal: stop.signal.aborted || error.status === 401 ? null : error });
   }
-  return { limits, schema, presets, start };
 }
 
 function Scheme({ draft, update }) {
@@ -30,75 +51,82 @@ function Scheme({ draft, update }) {
   return html`<fieldset>
     <legend>quant scheme</legend>
     <div class="toolbar">
-      <${FileButton} accept=".json" onFiles=${([scheme]) => update({ scheme })}>Choose QuantScheme.json<//>
+      <${FileButton} accept=".json" onFiles=${([{ file }]) => update({ scheme: file })}>Choose QuantScheme.json<//>
       ${name && html`${name} <button type="button" onClick=${() => update({ scheme: null, keptScheme: false })}>Remove</button>`}
     </div>
   </fieldset>`;
 }
 
-function Form({ limits, schema, presets, start }) {
-  const [draft, setDraft] = useState(start);
-  const [{ progress, error }, setSending] = useState({});
-  const update = (changes) => setDraft((old) => ({ ...old, ...changes }));
-  const edit = (changes) => setDraft((old) => ({ ...old, edits: { ...old.edits, ...changes } }));
+function SetAside({ from, names, values, update }) {
+  return html`<${Notice}>
+    What you set for ${from} is not used for this model: ${format.listed(names)}.
+    <div><button type="button" onClick=${() => update({ ...values, setAside: null })}>Use it here too</button></div>
+  <//>`;
+}
 
-  const { model } = draft;
+function Refusal({ error: { message, fix = {} }, onFix }) {
+  return html`<${Notice} tone="bad">
+    ${message} ${Object.keys(fix).length > 0 && html`<div><button type="button" onClick=${() => onFix(fix)}>Apply the fix</button></div>`}
+  <//>`;
+}
+
+function Form({ store, server, onStartOver }) {
+  const { limits, schema, presets } = server;
+  const draft = useStore(store);
+  const { model, reading, sending } = draft;
+  const update = (changes) => store.update({ ...changes, refusal: null, sent: false });
+  const edit = (changes) => update({ edits: { ...store.state.edits, ...changes } });
+
   const ofPreset = (name) => (name && model ? presetOptions(presets[name], model) : null);
   const preset = !model || ofPreset(draft.preset) ? draft.preset : suggestedPreset(model);
-  const options = changed(ofPreset(preset), draft.edits);
+  const options = model ? withPreset(presets[preset], model, draft.edits) : changed({}, draft.edits);
   const choose = (name) => {
     // A preset takes back the options that any preset sets, and leaves the user's others alone.
-    const taken = Object.keys(presets).flatMap((other) => Object.keys(ofPreset(other) ?? {}));
+    const taken = Object.keys(presets).flatMap((other) => Object.keys(ofPreset(other) ?? presets[other].options));
     update({ preset: name, edits: without(draft.edits, taken) });
   };
-  const replaceModel = (next) => update({ model: next, ...(!next && { edits: without(draft.edits, BY_NAME) }) });
-
-  const submit = async (event) => {
-    event.preventDefault();
-    const size = draft.files.reduce((sum, file) => sum + file.size, 0);
-    if (size > limits.max_upload_mb * 2 ** 20 || draft.files.length > limits.max_files) {
-      return setSending({ error: new Error(`This server takes up to ${limits.max_files} files and ${limits.max_upload_mb} MB. Use fewer photos.`) });
-    }
-    setSending({ progress: 0 });
-    await submitJob({ ...draft, modelId: model.id, options }, (progress) => setSending({ progress })).catch((error) => setSending({ error }));
-  };
-  const hasRanges = draft.files.length || draft.kept || draft.scheme || draft.keptScheme || model?.quantised;
+  const hasRanges = draft.files.length || draft.kept.length || draft.scheme || draft.keptScheme || model?.quantised;
   const reveal = (event) => event.target.closest("details")?.setAttribute("open", "");
 
-  return html`<form class="stack steps" onSubmit=${submit} onInvalidCapture=${reveal}>
-    <div>
-      <h1>${start.model ? "Compile again" : "Compile a model for the K230"}</h1>
-      <p class="quiet">A model and a few photos go in. A kmodel for the Kendryte K230's KPU comes out.</p>
+  return html`<form class="stack steps" onSubmit=${(event) => (event.preventDefault(), send(store, options, limits))} onInvalidCapture=${reveal}>
+    <div class="heading">
+      <div>
+        <h1>${draft.earlier ? "Compile again" : "Compile a model for the K230"}</h1>
+        <p class="quiet">A model and a few photos go in. A kmodel for the Kendryte K230's KPU comes out.</p>
+      </div>
+      ${(model || draft.files.length > 0) && html`<button type="button" onClick=${onStartOver}>Start over</button>`}
     </div>
     <div class="pair">
-      <${ModelStep} model=${model} options=${options} limits=${limits} onModel=${replaceModel} onFix=${edit} />
-      <${SamplesStep} files=${draft.files} kept=${draft.kept} quantised=${model?.quantised} onChange=${update} />
+      <${ModelStep} draft=${draft} options=${options} onFiles=${(files) => takeFiles(store, files, "model", server)} onEdit=${edit} />
+      <${SamplesStep} draft=${draft} onFiles=${(files) => takeFiles(store, files, "samples", server)} onChange=${update} />
     </div>
     <section class="card step">
       <h2>Kind of model</h2>
+      ${draft.setAside && html`<${SetAside} ...${draft.setAside} update=${update} />`}
       <${Presets} presets=${presets} summary=${model} chosen=${preset} onChoose=${choose} />
       ${Object.keys(options).length > 0 && html`<${OptionChips} options=${options} />`}
-      <details open=${Boolean(start.model)}>
+      <details open=${Boolean(draft.earlier)}>
         <summary>Options</summary>
-        <${OptionsForm} schema=${schema} options=${options} onChange=${edit} />
+        <${OptionsForm} key=${model?.id} schema=${schema} options=${options} onChange=${edit} />
         <${Scheme} draft=${draft} update=${update} />
       </details>
     </section>
     ${model && !hasRanges && options.target !== "cpu" &&
     html`<${Notice} tone="warn">Without photos, this model cannot be quantised. It will compile to float code for the CPU, which is much slower than the KPU.<//>`}
-    ${error &&
-    html`<${Notice} tone="bad">
-      ${error.message}
-      ${Object.keys(error.fix ?? {}).length > 0 && html`<div><button type="button" onClick=${() => (edit(error.fix), setSending({}))}>Apply the fix</button></div>`}
-    <//>`}
+    ${draft.refusal && html`<${Refusal} error=${draft.refusal} onFix=${edit} />`}
     <div class="toolbar">
-      <button class="primary large" disabled=${!model || progress !== undefined}>Compile</button>
-      <span class="quiet" role="status">${!model ? "Choose a model first." : progress !== undefined && `Uploading… ${Math.round(100 * progress)}%`}</span>
+      <button class="primary large" disabled=${!model || Boolean(reading || sending)}>Compile</button>
+      <span class="quiet" role="status">${!model ? "Choose a model first." : sending && `Uploading… ${Math.round(100 * sending.progress)}%`}</span>
+      ${sending && html`<button type="button" onClick=${() => sending.stop.abort()}>Stop the upload</button>`}
     </div>
   </form>`;
 }
 
-export function Compose({ again }) {
+export function Compose({ user, again }) {
   useTitle("Compile");
-  return html`<${Loaded} state=${useLoad(() => prepare(again), [again])}>${(ready) => html`<${Form} ...${ready} />`}<//>`;
+  const [starts, setStarts] = useState(0);
+  const startOver = () => (discardDraft(user, again), setStarts(starts + 1));
+  return html`<${Loaded} state=${useLoad(() => prepare(user, again), [user, again, starts])}>
+    ${(ready) => html`<${Form} ...${ready} onStartOver=${startOver} />`}
+  <//>`;
 }

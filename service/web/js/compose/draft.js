@@ -6,23 +6,31 @@ const drafts = new Map();
 
 const EMPTY = {
   model: null,
+  reading: null, // {progress, stop} of a model on its way to the server
+  incomplete: null, // the files of a model that still lacks some of its weights
+  modelProblem: null,
   preset: null,
   edits: {}, // options that the user set, over the preset's; null resets one
-  setAside: null, // the `preset` and `edits` of the model before
+  setAside: null, // what was set for the model before
   files: [],
+  notes: [], // about files that were left out
+  forgotten: 0, // how many files a reload lost
   scheme: null,
   earlier: null, // the job to compile again
-  kept: [], // those of its calibration files that are still wanted
+  kept: [], // its calibration files, without those in `unwanted`
+  unwanted: [],
   keptScheme: false,
-  forgotten: 0, // how many files a reload lost
-  reading: null, // the model on its way to the server
-  sending: null, // the job on its way
+  sending: null, // {progress, stop} of the job on its way
+  refusal: null,
+  sent: false,
 };
-const OUTLIVES_RELOAD = ["model", "preset", "edits", "earlier", "kept", "keptScheme"];
+const OUTLIVES_RELOAD = ["model", "preset", "edits", "earlier", "kept", "unwanted", "keptScheme", "sent"];
 
-/** The draft that `user` has under `name`. A new one begins as `await start()`. */
-export async function openDraft(user, name, start) {
-  const key = JSON.stringify(["kpuforge.draft", user, name]);
+const keyOf = (user, again) => JSON.stringify(["kpuforge.draft", user, again]);
+
+/** The draft of `user`, for a new job or for compiling the job `again`. A new one begins as `await start()`. */
+export async function openDraft(user, again, start) {
+  const key = keyOf(user, again);
   if (!drafts.has(key)) {
     const draft = new Store({ ...EMPTY, ...(JSON.parse(sessionStorage.getItem(key)) ?? (await start())) });
     draft.subscribe((state) => {
@@ -35,13 +43,17 @@ export async function openDraft(user, name, start) {
   return drafts.get(key);
 }
 
-export const emptyDraft = (draft) => (stopUploads(draft), draft.update({ ...EMPTY, modelProblem: null, notes: null, refusal: null }));
-
-function stopUploads({ state }) {
-  for (const upload of [state.reading, state.sending]) upload?.stop.abort();
+function discard(key) {
+  const { reading, sending } = drafts.get(key)?.state ?? {};
+  drafts.delete(key);
+  sessionStorage.removeItem(key);
+  for (const upload of [reading, sending]) upload?.stop.abort();
 }
 
-export function forgetDrafts() {
-  drafts.forEach(stopUploads);
-  drafts.clear();
+export const discardDraft = (user, again) => discard(keyOf(user, again));
+export const forgetDrafts = () => [...drafts.keys()].forEach(discard);
+
+/** Changes that have become a job of their own are no longer what "compile again" should start from. */
+export function discardIfSent(user, again) {
+  if (JSON.parse(sessionStorage.getItem(keyOf(user, again)))?.sent) discardDraft(user, again);
 }

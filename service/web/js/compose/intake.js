@@ -11,7 +11,9 @@ const lastPart = (path) => path.split("/").at(-1);
 
 /** The changes that put `model` in the draft. What was set for the one before is set aside: it may ruin this one unnoticed. */
 function replacingModel({ model: old, preset, edits, scheme, keptScheme }, model, schema) {
-  if (!old || old.sha256 === model.sha256) return { model };
+  // A normalisation that was typed first is not to be mixed with that of a preset which nobody chose.
+  if (!old) return { model, preset: preset ?? (edits.mean || edits.std || edits.input_range ? "custom" : null) };
+  if (old.sha256 === model.sha256) return { model };
   const specific = Object.keys(edits).filter((name) => name !== "target" && !FOR_ANY_MODEL.includes(schema.properties[name]?.group));
   const names = [...(preset ? ["its kind"] : []), ...specific, ...(scheme || keptScheme ? ["the quant scheme"] : [])];
   const setAside = names.length ? { from: old.name, names, values: { preset, edits, scheme, keptScheme } } : null;

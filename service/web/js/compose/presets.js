@@ -1,6 +1,7 @@
 // Presets, from the file that the command line reads too (service/starters/presets.py).
 import { html } from "../ui.js";
-import { same } from "./options.js";
+import { boundsOf, openDimensions, shapesWith } from "./dimensions.js";
+import { changed, same } from "./options.js";
 
 function imageInput({ inputs }) {
   const [input] = inputs;
@@ -13,10 +14,17 @@ function imageInput({ inputs }) {
 export function presetOptions(preset, summary) {
   if (!preset.open_side) return preset.options;
   const image = imageInput(summary);
-  if (!image) return null;
-  const open = (size) => typeof size !== "number";
-  const shape = image.shape.map((size, axis) => (open(size) ? (axis === 0 ? 1 : preset.open_side) : size));
-  return { ...preset.options, input_layout: image.layout, ...(image.shape.some(open) && { input_shapes: { [image.name]: shape } }) };
+  return image && { ...preset.options, input_layout: image.layout };
+}
+
+/** A preset's options under the user's `edits`. An image preset gives a size to each dimension that the user has not. */
+export function withPreset(preset, summary, edits) {
+  const options = changed(presetOptions(preset, summary), edits);
+  for (const dimension of preset.open_side ? openDimensions(summary) : []) {
+    const [[, axis]] = dimension.places;
+    if (boundsOf(dimension, options).length === 0) options.input_shapes = shapesWith(dimension, axis === 0 ? 1 : preset.open_side, options);
+  }
+  return options;
 }
 
 /** Only what the model says of itself counts: a wrong guess at its normalisation would go unnoticed. */

@@ -7,7 +7,7 @@ import { isViewable, totalSize } from "./files.js";
 const THUMBNAILS = 6;
 const ENOUGH = 100;
 
-/** A file that the server kept from an earlier job has only its `path`. */
+/** A file that the server kept from an earlier job has only its `path` and its `index` there. */
 function Sample({ sample, onRemove }) {
   const [damaged, setDamaged] = useState(false);
   const url = useObjectUrl(isViewable(sample) && sample.file);
@@ -31,9 +31,14 @@ function Gallery({ samples, onRemove }) {
     html`<div class="toolbar" onKeyDown=${stay}><${Search} label="Find a file by name" value=${query} onChange=${setQuery} />${more}</div>`}`;
 }
 
-export function SamplesStep({ draft: { files, kept, model, notes, forgotten }, onFiles, onChange }) {
+export function SamplesStep({ draft: { files, kept, unwanted, model, notes, forgotten }, onFiles, onChange }) {
   const thin = () => onChange({ files: Array.from({ length: ENOUGH }, (_, index) => files[Math.floor((index * files.length) / ENOUGH)]) });
-  const remove = (sample) => onChange({ files: files.filter((one) => one !== sample), kept: kept.filter((one) => one !== sample) });
+  const remove = (sample) =>
+    onChange(
+      sample.file
+        ? { files: files.filter((one) => one !== sample) }
+        : { kept: kept.filter((one) => one !== sample), unwanted: [...unwanted, sample.index] },
+    );
   const count = files.length + kept.length;
   const origin = kept.length ? `${kept.length} from the earlier job` : format.bytes(totalSize(files));
   return html`<section class="card step">
@@ -45,14 +50,14 @@ export function SamplesStep({ draft: { files, kept, model, notes, forgotten }, o
       <span class="toolbar">
         <${FileButton} onFiles=${onFiles} webkitdirectory>${count ? "Add a folder" : "Choose a folder"}<//>
         <${FileButton} onFiles=${onFiles} multiple>${count ? "Add files" : "Choose files"}<//>
-        ${count > 0 && html`<button type="button" onClick=${() => onChange({ files: [], kept: [], notes: null })}>Clear</button>`}
+        ${count > 0 && html`<button type="button" onClick=${() => onChange({ files: [], kept: [], notes: [] })}>Clear</button>`}
       </span>
     <//>
     ${count > 0
       ? html`<${Gallery} samples=${[...kept, ...files]} onRemove=${remove} />`
       : html`<p class="quiet">They set the ranges for 8-bit arithmetic. 10 to 100 will do, with no labels. Zips and NumPy arrays work too.</p>`}
     ${forgotten > 0 && html`<${Notice} tone="warn">A browser lets go of files when the page is reloaded. Choose your ${format.counted(forgotten, "file")} again.<//>`}
-    ${notes?.length > 0 && html`<${Notice} tone="warn">${notes.join(" ")}<//>`}
+    ${notes.length > 0 && html`<${Notice} tone="warn">${notes.join(" ")}<//>`}
     ${files.length > 2 * ENOUGH &&
     html`<${Notice}>So many take long to upload and calibrate. <div><button type="button" onClick=${thin}>Keep ${ENOUGH}, evenly spread</button></div><//>`}
   </section>`;
