@@ -27,3 +27,8 @@ export const withOwnNames = (text) => text.replace(/"([^"]*)"/g, (_, name) => `"
 
 export const sizes = (byName) => Object.entries(byName).map(([name, size]) => `${name} = ${size}`).join(", ");
 export const listed = (names) => (names.length > 6 ? `${names.slice(0, 5).join(", ")} and ${names.length - 5} more` : names.join(", "));
+
+/** An option's value. */
+export const setting = (value) => (typeof value === "string" && value ? value : JSON.stringify(value));
+/** A score from 0 to 1, in which a tenth of a point counts. */
+export const share = (value) => `${(100 * value).toFixed(1)}%`;
