@@ -13,7 +13,7 @@ from compiler.ir.graph import Graph
 from compiler.ir.ops.intervals import Range
 from compiler.optimise import arithmetic, channels, fusion, idioms, layout, quantisation, slice_concat, windows
 from compiler.optimise.costs import cost
-from compiler.optimise.export import complete_ranges, export
+from compiler.optimise.export import export
 from compiler.optimise.rule import Rule
 from compiler.optimise.tensors import TensorEGraph
 
@@ -33,7 +33,7 @@ class Optimised:
     fired: dict[str, int]
     stop_reason: str
     ranges: dict[str, Range]
-    """Of every tensor, if any ranges were given."""
+    """The given ranges, under the names of the tensors that they now hold for."""
 
 
 @contextmanager
@@ -72,7 +72,7 @@ def optimise(
         lines = [f"{price(node):>12} {_caption(egraph, node)}" for node in chosen.nodes.values() if node.children]
         dump("cost.txt", "\n".join([*lines, f"{chosen.cost:>12} in all, from {cost_before}", ""]))
     result, markers = export(egraph, chosen.nodes, graph)
-    return Optimised(result, run.fired, run.stop_reason, complete_ranges(result, markers) if ranges else {})
+    return Optimised(result, run.fired, run.stop_reason, markers)
 
 
 def _caption(egraph: TensorEGraph, node: ENode) -> str:

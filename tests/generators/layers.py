@@ -14,7 +14,7 @@ from compiler.ir.naming import name_all
 from compiler.ir.ops import InvalidNode, const, evaluate, make
 from compiler.ir.ops.resize import ROUNDINGS
 from compiler.ir.types import F32, I8, U8, TensorType
-from compiler.targets.k230.support import refusal
+from compiler.targets.k230.ops.table import refusal
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -233,7 +233,12 @@ class Draw:
         shape = x.type.fixed_shape[axis:]
         if math.prod(shape) < 8:
             raise InvalidNode("the variance of so few values is ill-conditioned")
+        if x.op == "fake_quant":
+            raise InvalidNode("values that lie within a step of each other make it so too")
         return make("layer_norm", x, self.constant(shape), self.constant(shape), axis=axis, epsilon=1e-5)
+
+    def rms_norm(self, x: Node) -> Node:
+        return make("rms_norm", x, **self.layer_norm(x).attrs)
 
     def residual(self, x: Node) -> Node:
         """A diamond."""
@@ -266,7 +271,7 @@ class Draw:
 
 ON_IMAGES = ("conv", "patches", "depthwise", "conv_transpose", "pool", "resize", "residual", "rounded")
 LAYERS = (*ON_IMAGES, "matmul", "arithmetic", "hinge", "table", "reduce", "transpose", "reshape", "pad", "slice")
-LAYERS += ("gather", "expand", "concat", "softmax", "layer_norm")
+LAYERS += ("gather", "expand", "concat", "softmax", "layer_norm", "rms_norm")
 KINDS = (*LAYERS, "network")
 
 

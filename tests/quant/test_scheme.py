@@ -4,7 +4,7 @@ import pytest
 
 from compiler import CompileError, compile_model
 from tests.oracle import onnx_model
-from tests.quant.models import layers, noise, residual
+from tests.quant.models import SAME, Model, layers, noise, residual
 
 MODEL = residual()
 RANGES = {"x": (-4, 4), "r1": (0, 5), "c2": (-4, 4), "s": (0, 1), "a": (0, 6), "flat": (0, 6), "y": (-30, 30)}
@@ -61,6 +61,17 @@ def test_a_scheme_in_the_vendors_form_puts_the_model_on_the_kpu(strict):
     assert set(placements(result).values()) == {"kpu"}
     assert result.report["warnings"] == []
     assert MODEL.error(result) < 0.04
+
+
+def test_a_range_travels_to_the_tensor_that_takes_its_place():
+    text = f"""g (float[1,4,8,8] x) => (float[1,8,8,8] y) {{
+        c = {SAME}(x, w1)  r = Relu(c)  again = Relu(r)  y = {SAME}(again, w2) }}"""
+    model = Model(onnx_model(text, w1=(8, 4, 3, 3), w2=(8, 8, 3, 3)), noise(1, 4, 8, 8))
+    scheme = vendor_scheme(without=[*(RANGES.keys() - {"x", "y"}), "w3", "r1"], ranges={"y": (-4, 4)})
+    scheme["Outputs"] += vendor_scheme(without=[*RANGES, *WEIGHTS], ranges={"again": (0, 5)})["Outputs"]
+    result = model.compile(scheme, calibrated=False)
+    assert placements(result) == {"r": "kpu", "y": "kpu"}  # the second Relu is gone, and its name with it
+    assert model.error(result) < 0.04
 
 
 def test_only_strict_mode_keeps_the_files_weight_ranges():

@@ -12,14 +12,17 @@ from compiler.ir.ops.convolution import NO_PADS
 from compiler.ir.types import F32, I16, U8
 from compiler.quant.scheme import Rounding, Scheme
 from compiler.quant.statistics import Patches
-from compiler.quant.weights import compensate, round_to_nearest
+from compiler.quant.weights import compensate, compensate_by_tap, round_to_nearest
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.ops.filters import Filter
-from compiler.targets.k230.ops.pu import WIDE_SHIFT
 from compiler.targets.k230.precision.formats import INT16_LIMIT, Format
 from compiler.targets.k230.precision.tables import act0_table
+from compiler.targets.k230.units.filters import Filter
+from compiler.targets.k230.units.pu import WIDE_SHIFT
 
 FOLDED_PIXELS = 256
+"""On a map this small, L1 holds at least four runs of 24 channels, so a 1x1 kernel can take them in one pass."""
+MadeFilters = dict[tuple[object, ...], tuple[Filter, Rounding | None]]
+"""A cache that outlives one integer model, because rounding weights is slow."""
 
 
 def weight_type(node: Node, scheme: Scheme, default: np.dtype, input_dtype: np.dtype) -> np.dtype:
@@ -31,15 +34,11 @@ def weight_type(node: Node, scheme: Scheme, default: np.dtype, input_dtype: np.d
 class Filters:
     """Buckets and time steps that ask for the same filter get the same one, so that it is stored once."""
 
-    def __init__(self, default: np.dtype, patches: Mapping[str, Patches]) -> None:
-        self._default, self._patches = default, patches
-        self._made: dict[tuple[object, ...], tuple[Filter, Rounding | None]] = {}
+    def __init__(self, default: np.dtype, patches: Mapping[str, Patches], made: MadeFilters) -> None:
+        self._default, self._patches, self._made = default, patches, made
         self.roundings: dict[str, Rounding] = {}
-        """Of the filters since `restart`, by layer name, with a number for each further format that the layer reads."""
+        """By layer name, with a number for each further format that the layer reads."""
         self._uses: dict[str, dict[object, int]] = {}
-
-    def restart(self) -> None:
-        self.roundings, self._uses = {}, {}
 
     def of(self, node: Node, scheme: Scheme, source: Format, out: Format) -> Filter:
         dtype = weight_type(node, scheme, self._default, source.dtype)
@@ -71,15 +70,20 @@ class Filters:
         nearest = round_to_nearest(w, dtype, largest_input, given)
         rounding = scheme.roundings.get(label)
         if node.name in self._patches and dtype != I16 and not nearest.on_grid:
-            rounding = compensate(w, nearest, self._patches[node.name], input_steps)
+            known = w, nearest, self._patches[node.name], input_steps
+            if node.op == "kpu_conv":
+                rounding = compensate(*known)
+            else:
+                rounding = compensate_by_tap(*known, math.prod(weights.shape[2:]), math.prod(node["strides"]))
         elif rounding and (rounding.checksum, rounding.steps.size) != (nearest.checksum, w.size):
             rounding = None
-        integers = nearest.integers
+        integers, steps = nearest.integers, nearest.steps
         if rounding:
+            steps = steps * rounding.stretch
             integers = (integers + rounding.steps.reshape(w.shape)).astype(dtype)
             bias = bias + rounding.bias * unit
         largest_sum = float(np.abs(integers - nearest.zeros[:, None]).sum(1).max()) * largest_input
-        table, shift = act0_table(node["hinge"], nearest.steps * unit * divisor, bias, out, largest_sum)
+        table, shift = act0_table(node["hinge"], steps * unit * divisor, bias, out, largest_sum)
         scatters, (down, across) = node.op == "kpu_conv_transpose", node["dilations"]
         folds = _can_fold(node) and math.prod(node.type.fixed_shape[2:]) <= FOLDED_PIXELS
         single_taps = scatters or down > 1, scatters or across > 1
