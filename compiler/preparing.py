@@ -45,7 +45,7 @@ def prepare(
     stated = recognise(source, layout, imported.metadata, options, Metadata())
     task = recognise(source, layout, imported.metadata, options, data.facts) if data else stated
     if options.photo_fit == "auto":  # not by the evaluation data, which must leave the kmodel as it is
-        options = options.model_copy(update={"photo_fit": _usual_fit(stated)})
+        options = options.model_copy(update={"photo_fit": usual_fit(stated)})
     samples = open_samples(() if calibration is None else calibration, source, options, layout, state)
     evaluator = None
     if data:
@@ -64,7 +64,7 @@ def _paths(evaluation: Any) -> list[Path] | Upload:
     return [Path(evaluation)] if isinstance(evaluation, str | PathLike) else list(map(Path, evaluation))
 
 
-def _usual_fit(task: Task | None) -> str:
+def usual_fit(task: Task | None) -> str:
     """As CanMV's own libraries fit a frame."""
     fits = dict.fromkeys(DETECTION, "letterbox") | {"classify": "crop"}
     return fits.get(task.name if task else "", "stretch")

@@ -17,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 
 from compiler.errors import CompileError
 from compiler.options import CompileOptions
+from compiler.report.schema import Example
 from service.schemas import Capabilities, DumpList, Job, JobEvent, JobPage, Model, Problem
 from workers.limits import MB
 from workers.outcome import UNFINISHED, Status
@@ -170,6 +171,10 @@ class Client:
 
     def report(self, job: Job | str) -> dict[str, Any]:
         return json.loads(self.download(job, "report"))
+
+    def answers(self, job: Job | str, photo: FilePath) -> Example:
+        """What the float model and the job's kmodel each see in the photo, as in the report's worst samples."""
+        return self._parsed(Example, "POST", f"{_path(job)}/answers", files=[_file_part("photo", photo)])
 
     def dumps(self, job: Job | str) -> dict[str, str]:
         """Text by name, in pipeline order. A failed job has those made before it failed."""

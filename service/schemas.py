@@ -39,6 +39,7 @@ class JobLinks(BaseModel):
     report: str | None
     quant_scheme: str | None
     bundle: str | None
+    answers: str | None = Field(None, description="Takes a photo by POST.")
 
 
 class JobEvent(BaseModel):
@@ -58,6 +59,7 @@ class Job(JobEvent):
     model_name: str
     options: dict[str, Any] = Field(description="Those that were given, and the service's defaults for dumps.")
     calibration_files: int = Field(description="How many were uploaded.")
+    evaluation_files: int = Field(0, description="Likewise.")
     has_quant_scheme: bool = Field(description="Whether a quant scheme was uploaded.")
     digests: dict[str, str] = Field(
         {}, description="For `model` and each kind of file that it was given: equal where two jobs had the same."

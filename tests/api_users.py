@@ -86,7 +86,8 @@ class Gate:
 
     def __init__(self, folder):
         self._file = Path(folder) / "gate"
-        self.env = {"PYTHONPATH": str(Path(__file__).parent / "service" / "gated"), "TEST_GATE": str(self._file)}
+        tests = Path(__file__).parent
+        self.env = {"PYTHONPATH": f"{tests / 'service' / 'gated'}:{tests.parent}", "TEST_GATE": str(self._file)}
 
     @contextmanager
     def closed(self, fault="none"):

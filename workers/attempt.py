@@ -91,15 +91,19 @@ class Attempt:
             data = {f"{i + 1}/{x.name}": x.digest for i, x in enumerate(attached(db, self.job.id, "calibration"))}
             scored = attached(db, self.job.id, "evaluation")
             evaluation = {f"e{i + 1}/{x.name.rpartition('/')[2]}": x for i, x in enumerate(scored)}
-        digests = {path: blob.digest for path, blob in evaluation.items()}
+            photos = {f"photo/{x.name}": x.digest for x in attached(db, self.job.id, "photo")}
+            made = attached(db, self.job.original, "result") if photos else []
+        data_of_question = photos | {x.name: x.digest for x in made if x.name in (protocol.KMODEL, protocol.REPORT)}
+        digests = data_of_question | {path: blob.digest for path, blob in evaluation.items()}
         self.store.fetch({protocol.MODEL: model} | scheme | data | digests, folder)
         return Request(
-            task="compile",
+            task=self.job.task,
             folder=str(folder),
             limits=self.settings.limits,
             options=self.job.options,
             calibration=list(data),
             evaluation={path: blob.name for path, blob in evaluation.items()},
+            photo=next(iter(photos), ""),
             cost_server=self.settings.cost_server_url,
         )
 
@@ -147,7 +151,7 @@ class Attempt:
                     leases.requeue(db, leases.held(self.job), note, crashes=jobs.c.crashes + 1)
                 return
             error = JobError(kind="crash", message=f"{error.message} It has crashed twice on this job; see the log.")
-        names = (protocol.OUTPUT, *(protocol.RESULTS if last and not error else ()))
+        names = (protocol.OUTPUT, *(protocol.RESULTS[self.job.task] if last and not error else ()))
         made: dict[Role, list[LocalBlob]] = {
             "result": [LocalBlob.of(folder / name) for name in names if (folder / name).exists()],
             "dump": [LocalBlob.of(folder / protocol.DUMPS / name) for name in self._dumps],

@@ -18,7 +18,7 @@ from service.api.context import Context
 from service.api.metrics import Metrics
 from service.api.middleware import Envelope
 from service.api.problems import documented, explain
-from service.api.routes import about, health, jobs, models, results
+from service.api.routes import about, answers, health, jobs, models, results
 from service.schemas import JobEvent, Problem
 
 
@@ -52,7 +52,7 @@ def create_app(context: Context) -> FastAPI:
     )
     app.state.context = context
     app.state.metrics = Metrics(context.engine)
-    for resource in (jobs, results, models, about):
+    for resource in (jobs, results, answers, models, about):
         guarded = documented(401, 403, 422, 429, 503)
         app.include_router(resource.router, dependencies=[Depends(authenticate)], responses=guarded)
     app.include_router(health.router)

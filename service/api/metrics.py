@@ -15,9 +15,9 @@ from sqlalchemy.exc import SQLAlchemyError
 from workers.outcome import Status
 from workers.store.database import Now
 from workers.store.presence import live_slots
-from workers.store.tables import files, jobs
+from workers.store.tables import IS_COMPILE, files, jobs
 
-_RECENT = jobs.c.finished_at > Now() - 3600
+_RECENT = IS_COMPILE & (jobs.c.finished_at > Now() - 3600)
 _COMPILED = _RECENT & (jobs.c.status == "succeeded") & ~jobs.c.cached
 _GAUGES = {
     "oldest_queued_seconds": (
@@ -54,7 +54,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         answered = False
         with suppress(SQLAlchemyError), self._engine.connect() as db:
-            counts = dict(db.execute(select(jobs.c.status, func.count()).group_by("status")).all())
+            counts = dict(db.execute(select(jobs.c.status, func.count()).where(IS_COMPILE).group_by("status")).all())
             by_status = GaugeMetricFamily("kpuforge_jobs", "Jobs that are kept, by status.", labels=["status"])
             for status in get_args(Status):
                 by_status.add_metric([status], counts.get(status, 0))

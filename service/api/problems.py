@@ -56,7 +56,7 @@ def explain(error: Exception) -> Response:
         case RequestValidationError():
             return _problem(422, " ".join(f'"{fault["loc"][:2][-1]}": {fault["msg"]}.' for fault in error.errors()))
         case ClientDisconnect():
-            return _problem(400, "The upload broke off.")
+            return _problem(400, "The client hung up.")
     log.error("A request failed", exc_info=error)
     if is_disk_full(error):
         return _problem(507, DISK_FULL)

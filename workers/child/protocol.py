@@ -19,11 +19,12 @@ KMODEL = "model.kmodel"
 REPORT = "report.json"
 MADE_SCHEME = "QuantScheme.json"
 SAMPLE = "sample.npz"
-RESULTS = (KMODEL, REPORT, MADE_SCHEME, SAMPLE)
+ANSWER = "answer.json"
+RESULTS = {"compile": (KMODEL, REPORT, MADE_SCHEME, SAMPLE), "answer": (ANSWER,)}
 
 
 class Request(BaseModel):
-    task: Literal["compile", "inspect", "list_ops"]
+    task: Literal["compile", "answer", "inspect", "list_ops"]
     folder: str
     limits: Limits
     options: dict[str, Any] = {}
@@ -31,6 +32,8 @@ class Request(BaseModel):
     """Paths within the folder."""
     evaluation: dict[str, str] = {}
     """For each path within the folder, the name and folders that its sender gave it."""
+    photo: str = ""
+    """For `answer`, which also reads KMODEL and REPORT."""
     cost_server: str | None = None
 
 

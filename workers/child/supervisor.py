@@ -59,7 +59,7 @@ class Supervisor:
 
         Closing the iterator kills the child.
         """
-        limit = "max_job_seconds" if request.task == "compile" else "max_inspect_seconds"
+        limit = "max_job_seconds" if request.task in ("compile", "answer") else "max_inspect_seconds"
         seconds = getattr(request.limits, limit)
         deadline = time.monotonic() + _START_SECONDS
         child, memory_due = None, 0.0

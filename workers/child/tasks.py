@@ -9,13 +9,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from compiler.answering import answer_photo
 from compiler.calibration import Upload
 from compiler.errors import CompileError
 from compiler.importers import inspect_model, supported_ops
 from compiler.importers.files import open_model
 from compiler.importers.onnx import read_onnx
 from compiler.importers.tflite import read_tflite
+from compiler.options import parse_options
 from compiler.pipeline import compile_model
+from compiler.report.schema import Task
 from workers.child import protocol
 from workers.child.protocol import Message, Request
 from workers.errors import DISK_FULL, is_disk_full
@@ -80,6 +83,15 @@ def _compile(request: Request, send: Send) -> dict[str, Any]:
     return {"verdict": result.report["verdict"]["level"], "latency_ms": result.report["estimate"]["latency_ms"]}
 
 
+def _answer(request: Request, _: Send) -> dict[str, Any]:
+    stated = json.loads(Path(protocol.REPORT).read_bytes()).get("task")
+    model, kmodel = _checked_model(request), Path(protocol.KMODEL).read_bytes()
+    task = Task.model_validate(stated) if stated else None
+    example = answer_photo(model, parse_options(request.options), kmodel, task, Path(request.photo))
+    Path(protocol.ANSWER).write_text(example.model_dump_json(), encoding="utf-8")
+    return {}
+
+
 def _checked_model(request: Request) -> bytes:
     """As bytes, a model has no folder in which to look for external data."""
     _check_archives(request)
@@ -121,6 +133,7 @@ def _check_archives(request: Request) -> None:
 
 _TASKS: dict[str, Callable[[Request, Send], dict[str, Any]]] = {
     "compile": _compile,
+    "answer": _answer,
     "inspect": lambda request, _: inspect_model(_checked_model(request)).model_dump(mode="json"),
     "list_ops": lambda *_: dict(supported_ops()),
 }

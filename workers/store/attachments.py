@@ -11,7 +11,7 @@ from sqlalchemy import Connection, insert, select, update
 from workers.store.files import Blob
 from workers.store.tables import job_files, jobs
 
-Role = Literal["calibration", "evaluation", "scheme", "result", "dump"]
+Role = Literal["calibration", "evaluation", "scheme", "photo", "result", "dump"]
 """`scheme` is an uploaded quant scheme. A `result` has one of the names in `workers.child.protocol`."""
 
 

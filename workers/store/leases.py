@@ -12,7 +12,7 @@ from sqlalchemy.exc import IntegrityError
 from workers.outcome import JobError
 from workers.store.database import Now
 from workers.store.history import Record, change
-from workers.store.tables import jobs, users
+from workers.store.tables import IS_COMPILE, jobs, users
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +22,12 @@ _running = jobs.alias("running")
 _is_running = _running.c.status == "running"
 _OWNERS_RUNNING = select(func.count()).where(_is_running, _running.c.owner == jobs.c.owner).scalar_subquery()
 # The user with the fewest running jobs goes first, and among those, whoever has waited longest for a turn.
+# Their questions go before their compiles.
 _NEXT = (
     select(jobs.c.id)
     .join(users, users.c.name == jobs.c.owner)
     .where(jobs.c.status == "queued", ~exists().where(_is_running, _running.c.content_key == jobs.c.content_key))
-    .order_by(_OWNERS_RUNNING, users.c.last_turn_at, jobs.c.number)
+    .order_by(_OWNERS_RUNNING, users.c.last_turn_at, IS_COMPILE, jobs.c.number)
     .limit(1)
 )
 
@@ -40,7 +41,7 @@ def queue_places(db: Connection, job_ids: Sequence[str]) -> dict[str, int]:
     """1 for the job whose turn is next. Users take turns, so a newcomer's job can still get in ahead."""
     if not job_ids:
         return {}
-    is_queued = jobs.c.status == "queued"
+    is_queued = (jobs.c.status == "queued") & IS_COMPILE
     rank = func.row_number().over(partition_by=jobs.c.owner, order_by=jobs.c.number).label("rank")
     ranked = select(jobs.c.id, jobs.c.owner, rank).where(is_queued).subquery()
     queues = db.execute(

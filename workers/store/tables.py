@@ -99,9 +99,11 @@ jobs = Table(
     Column("finished_at", Double, index=True),
     _required("search_name", Text, server_default=""),  # The model's name, case-folded.
     _required("digests", JSON, server_default="{}"),  # Of what it was given, by role.
+    _required("evaluation_files", Integer, server_default="0"),
     Column("original", Text, index=True),  # The job that it compiles again, until that one is removed.
     Column("verdict", Text),
     Column("latency_ms", Double),
+    _required("task", Text, server_default="compile"),  # Or `answer`: a question about the job `original`.
     UniqueConstraint("owner", "idempotency_key", name="uq_jobs_idempotency"),
     Index("ix_jobs_owner", "owner", "number", "size"),
     Index("ix_jobs_status", "status", "number"),
@@ -115,6 +117,8 @@ jobs = Table(
         postgresql_where=text("status = 'running'"),
     ),
 )
+
+IS_COMPILE = jobs.c.task == "compile"
 
 job_files = Table(
     "job_files",

@@ -13,8 +13,9 @@ from sqlalchemy import ColumnElement, Connection, Table, select
 from service.api.accounts.access import Caller
 from service.api.accounts.tokens import User
 from service.api.context import Server
+from workers.outcome import UNFINISHED
 from workers.store.history import Record
-from workers.store.tables import jobs
+from workers.store.tables import IS_COMPILE, jobs
 
 PageSize = Annotated[int, Query(ge=1, le=200)]
 Cursor = Annotated[int | None, Query(ge=0, lt=1 << 31, description="The previous page's `next_cursor`.")]
@@ -24,9 +25,13 @@ def new_id() -> str:
     return secrets.token_hex(12)
 
 
+def visible(user: User, table: Table) -> ColumnElement[bool]:
+    return user.sees(table) & IS_COMPILE if table is jobs else user.sees(table)
+
+
 def find(db: Connection, user: User, table: Table, wanted: str, keep: bool = False) -> Record:
     """With `keep`, nobody can delete the row until this transaction ends."""
-    query = select(table).where(table.c.id == wanted, user.sees(table))
+    query = select(table).where(table.c.id == wanted, visible(user, table))
     if keep:
         query = query.with_for_update(read=True, key_share=True)
     if re.fullmatch("[0-9a-f]+", wanted) and (row := db.execute(query).first()):
@@ -41,6 +46,14 @@ def find_job(job_id: str, server: Server, user: Caller) -> Record:
 
 
 FoundJob = Annotated[Record, Depends(find_job)]
+
+
+def require_success(job: Record) -> None:
+    if job.status in UNFINISHED:
+        raise HTTPException(409, f"The job is still {job.status}. To wait for it, get it with ?wait=SECONDS.")
+    if job.status != "succeeded":
+        cause = f"failed: {job.error['message']}" if job.error else "was cancelled."
+        raise HTTPException(409, f"There is no result, because the job {cause}")
 
 
 def page(

@@ -42,6 +42,7 @@ JOB_FIELDS = MODEL_FIELDS | {
     "quant_scheme_from": FormField("text", "A job whose uploaded quant scheme to use, if none is uploaded."),
     "original": FormField("text", "The job that this one compiles again. By default, the one that it borrows from."),
 }
+_ORIGINALS = "original", "calibration_from", "quant_scheme_from", "evaluation_from"
 
 
 def add_model(server: Context, user: User, model: LocalBlob, summary: dict[str, Any]) -> Record:
@@ -81,7 +82,7 @@ def add_job(server: Context, user: User, form: Form, idempotency_key: str | None
                 raise HTTPException(422, f"That Idempotency-Key belongs to a different request, job {earlier.id}.")
             return present(db, [earlier])[0]
         job_id = new_id()
-        original = form.text("original") or form.text("calibration_from") or form.text("quant_scheme_from")
+        original = next(filter(None, map(form.text, _ORIGINALS)), None)
         row = {
             "id": job_id,
             "owner": user.name,
@@ -92,6 +93,7 @@ def add_job(server: Context, user: User, form: Form, idempotency_key: str | None
             "original": find(db, user, jobs, original, keep=True).id if original else None,
             "options": options.model_dump(mode="json", exclude_unset=True),
             "calibration_files": len(calibration),
+            "evaluation_files": len(evaluation),
             "has_quant_scheme": bool(scheme),
             "content_key": key,
             "idempotency_key": idempotency_key,

@@ -25,6 +25,7 @@ _STAND_INS: dict[str, Any] = {
     "created_at": 0,
     "attempts": 0,
     "calibration_files": 0,
+    "evaluation_files": 0,
     "model_name": "",
 }
 """For fields that may not be null."""
@@ -61,5 +62,6 @@ def _links(job: dict[str, Any]) -> JobLinks:
         kmodel=f"{path}/kmodel" if succeeded else None,
         report=f"{path}/report" if succeeded else None,
         bundle=f"{path}/bundle.zip" if succeeded else None,
+        answers=f"{path}/answers" if succeeded else None,
         quant_scheme=f"{path}/quant-scheme" if job["made_quant_scheme"] else None,
     )

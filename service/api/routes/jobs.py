@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 from collections.abc import AsyncIterator
 from typing import Annotated
@@ -15,8 +14,9 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 from service.api.accounts.access import Caller
 from service.api.accounts.tokens import User
 from service.api.context import Context, Server
+from service.api.hang_ups import while_connected
 from service.api.jobs import submission
-from service.api.jobs.lookup import FoundJob, find, page
+from service.api.jobs.lookup import FoundJob, find, page, visible
 from service.api.jobs.search import JobQuery
 from service.api.jobs.uploads import receive_form, request_body
 from service.api.jobs.views import present, view
@@ -66,7 +66,7 @@ async def submit_job(
 def list_jobs(request: Request, server: Server, user: Caller, query: Annotated[JobQuery, Query()]) -> JobPage:
     """Your jobs that pass every filter given; for an admin, everyone's."""
     with server.engine.connect() as db:
-        rows, paging = page(db, request, jobs, user.sees(jobs) & query.condition(), query.limit, query.cursor)
+        rows, paging = page(db, request, jobs, visible(user, jobs) & query.condition(), query.limit, query.cursor)
         return JobPage(items=present(db, rows), **paging)
 
 
@@ -82,12 +82,7 @@ async def get_job(
 ) -> Job:
     """One job."""
     if wait and job.status in UNFINISHED:
-        async with asyncio.TaskGroup() as group:
-            waiting = group.create_task(server.watcher.wait(job.id, wait))
-            hang_up = group.create_task(_hang_up(request))
-            await asyncio.wait([waiting, hang_up], return_when=asyncio.FIRST_COMPLETED)
-            waiting.cancel()
-            hang_up.cancel()
+        await while_connected(request, server.watcher.wait(job.id, wait))
     elif job.status != "queued":
         return view(job._asdict())
     return await run_in_threadpool(_latest, server, user, job.id)
@@ -137,11 +132,6 @@ def cancel_job(job: FoundJob, server: Server, user: Caller) -> Job:
 def delete_job(job: FoundJob, server: Server) -> None:
     """Remove a job and its files, stopping it first if need be."""
     remove_jobs(server.engine, server.store, [job.id])
-
-
-async def _hang_up(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
 
 
 def _events_after(server: Context, job_id: str, seen: int) -> tuple[dict[int, JobEvent], bool]:

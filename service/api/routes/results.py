@@ -18,12 +18,11 @@ from sqlalchemy import select
 
 from compiler.report.schema import Report
 from service.api.context import Context, Server
-from service.api.jobs.lookup import FoundJob
+from service.api.jobs.lookup import FoundJob, require_success
 from service.api.problems import documented
 from service.schemas import Dump, DumpList
 from workers.child import protocol
 from workers.limits import MB
-from workers.outcome import UNFINISHED
 from workers.store.attachments import Role, attached
 from workers.store.files import Blob
 from workers.store.history import Record
@@ -49,7 +48,7 @@ def get_kmodel(job: FoundJob, server: Server) -> Response:
 @router.get("/report", response_model=Report, responses=documented(409))
 def get_report(job: FoundJob, server: Server) -> Response:
     """Warnings, accuracy, estimated latency, and where each layer runs."""
-    return _download(server, _results(server, job)[protocol.REPORT], _JSON)
+    return _download(server, _results(server, job)[protocol.REPORT], _JSON, _saved_as(job, "-report.json", "inline"))
 
 
 @router.get("/quant-scheme", **_gives(_JSON, 409))
@@ -57,7 +56,7 @@ def get_quant_scheme(job: FoundJob, server: Server) -> Response:
     """The ranges and types that were chosen, to edit and send back as `quant_scheme`."""
     if not (scheme := _results(server, job).get(protocol.MADE_SCHEME)):
         raise HTTPException(404, "The job made no quant scheme: it quantised nothing, or export_quant_scheme was off.")
-    return _download(server, scheme, _JSON)
+    return _download(server, scheme, _JSON, _saved_as(job, "-QuantScheme.json", "inline"))
 
 
 @router.get("/bundle.zip", **_gives(_ZIP, 409))
@@ -73,7 +72,7 @@ def get_bundle(job: FoundJob, server: Server) -> Response:
 
 
 @router.get("/log", response_class=PlainTextResponse)
-def get_log(job: FoundJob, server: Server) -> str:
+def get_log(job: FoundJob, server: Server) -> Response:
     """What has happened to the job so far; once it ends, also whatever the compiler printed."""
     with server.engine.connect() as db:
         history = db.execute(select(events).where(events.c.job_id == job.id).order_by(events.c.revision)).all()
@@ -86,7 +85,7 @@ def get_log(job: FoundJob, server: Server) -> str:
             lines += file.read(MB).decode(errors="replace").splitlines()
     if job.error:
         lines.append(f"Error: {job.error['message']}")
-    return "\n".join(lines) + "\n"
+    return PlainTextResponse("\n".join(lines) + "\n", headers=_saved_as(job, "-log.txt", "inline"))
 
 
 @router.get("/dumps")
@@ -129,21 +128,17 @@ def _files(server: Context, job: Record, role: Role) -> dict[str, Blob]:
 
 
 def _results(server: Context, job: Record) -> dict[str, Blob]:
-    if job.status in UNFINISHED:
-        raise HTTPException(409, f"The job is still {job.status}. To wait for it, get it with ?wait=SECONDS.")
-    if job.status != "succeeded":
-        cause = f"failed: {job.error['message']}" if job.error else "was cancelled."
-        raise HTTPException(409, f"There is no result, because the job {cause}")
+    require_success(job)
     if not (results := _files(server, job, "result")):
         raise HTTPException(404, "The job has just been deleted.")
     return results
 
 
-def _saved_as(job: Record, ending: str) -> dict[str, str]:
+def _saved_as(job: Record, ending: str, how: str = "attachment") -> dict[str, str]:
     name = PurePosixPath(job.model_name).stem + ending
     encoded = quote(name, safe="")
     # `curl -J` reads only the first form.
-    return {"Content-Disposition": f"attachment; filename=\"{encoded}\"; filename*=UTF-8''{encoded}"}
+    return {"Content-Disposition": f"{how}; filename=\"{encoded}\"; filename*=UTF-8''{encoded}"}
 
 
 def _download(server: Context, blob: Blob, media_type: str, headers: dict[str, str] | None = None) -> Response:

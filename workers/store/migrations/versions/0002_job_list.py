@@ -15,9 +15,11 @@ def upgrade() -> None:
     # Columns are only ever added in place. To rebuild a table, SQLite drops it, and with it the rows that refer to it.
     op.add_column("jobs", sa.Column("search_name", sa.Text(), nullable=False, server_default=""))
     op.add_column("jobs", sa.Column("digests", sa.JSON(), nullable=False, server_default="{}"))
+    op.add_column("jobs", sa.Column("evaluation_files", sa.Integer(), nullable=False, server_default="0"))
     op.add_column("jobs", sa.Column("original", sa.Text()))
     op.add_column("jobs", sa.Column("verdict", sa.Text()))
     op.add_column("jobs", sa.Column("latency_ms", sa.Double()))
+    op.add_column("jobs", sa.Column("task", sa.Text(), nullable=False, server_default="compile"))
     op.create_index("ix_jobs_original", "jobs", ["original"])
 
     db = op.get_bind()
