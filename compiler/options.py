@@ -128,6 +128,9 @@ class CompileOptions(Preprocessing):
     )
     dump_ir: bool = _option(False, "output", "Keep the graph after each pass.")
     dump_asm: bool = _option(False, "output", "Keep listings of the KPU and StackVM code.")
+    preview: bool = _option(
+        False, "output", "With no evaluation set, put both models' answers on 6 calibration photos in the report."
+    )
     verify: bool = _option(False, "output", "Repeat the measurement on the vendor's simulator.")
 
 

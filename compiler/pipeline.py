@@ -21,6 +21,7 @@ from compiler.preparing import Prepared, prepare
 from compiler.quant.markers import known_ranges, with_carried
 from compiler.quant.scheme import Scheme
 from compiler.quant.scheme_file import SchemeFile
+from compiler.report.origins import origins_of
 from compiler.report.outcome import Outcome, make_report
 from compiler.result import CompileResult
 from compiler.targets import cpu
@@ -79,9 +80,14 @@ def compile_model(
         built = _build(prepared, imported.graph.is_quantised, quant_scheme, cost_server, options, trace)
         with Reference(model, imported, options) as reference:
             findings = _check(built, prepared, reference, options, trace)
-    report = make_report(
-        built.graph, imported.nodes, built.kmodel, built.outcome, findings, options, trace, prepared.state, prepared.task
-    )
+            report = make_report(
+                built.graph, built.kmodel, built.outcome, findings, options, trace, prepared.state, prepared.task
+            )
+            report.origins = origins_of(imported.nodes, report.layers)
+            if options.preview and findings.yardstick and not findings.evaluation:
+                from compiler.report.preview import preview  # most compiles need no Pillow
+
+                report.preview = preview(prepared, calibration, options, imported.layout, built.kmodel, reference)
     return _result(built, findings, report.model_dump(mode="json"), trace)
 
 

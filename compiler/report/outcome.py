@@ -14,7 +14,6 @@ from compiler.kmodel import Module
 from compiler.options import CompileOptions
 from compiler.report.estimate import cpu_estimate
 from compiler.report.layers import cpu_layer, layers_of, shape_of
-from compiler.report.origins import ImportedNode, origins_of
 from compiler.report.schema import Bucket, Estimate, Layer, Port, Quantisation, Report, State, Task
 from compiler.trace import Trace
 from compiler.verdict import Findings
@@ -50,7 +49,6 @@ class Outcome:
 
 def make_report(
     graph: Graph,
-    nodes: Sequence[ImportedNode],
     kmodel: bytes,
     outcome: Outcome,
     findings: Findings,
@@ -79,7 +77,6 @@ def make_report(
         evaluation=findings.evaluation,
         state=list(state),
         layers=outcome.layers,
-        origins=origins_of(nodes, outcome.layers),
         estimate=with_model(outcome.estimate, outcome.variants[-1].sizes),
         buckets=[one.model_copy(update={"estimate": with_model(one.estimate, one.sizes)}) for one in outcome.buckets],
         accuracy=findings.accuracy,

@@ -219,6 +219,7 @@ class Report(BaseModel):
     outputs: list[Port]
     task: Task | None = None
     evaluation: Evaluation | None = None
+    preview: list[Example] = Field([], description="With the option `preview`: calibration photos, worst first.")
     state: list[State] = []
     layers: list[Layer] = Field(description="In execution order; of the largest bucket, if there are several.")
     origins: list[Origin] = []

@@ -46,10 +46,10 @@ function post(path, form, token, headers, onProgress, signal) {
   });
 }
 
-/** Posts `fields`, a list of [name, value], and again after an outage. So it must do no harm twice: see `newKey`. */
+/** Posts `fields`, a list of [name, value] or [name, file, path], and again after an outage. So it must do no harm twice: see `newKey`. */
 export async function upload(path, fields, { signal = new AbortController().signal, key, onProgress = () => {} } = {}) {
   const form = new FormData();
-  for (const [name, value] of fields) form.append(name, value);
+  for (const field of fields) form.append(...field);
   const { token } = session.state;
   const send = () => watched((cut) => post(path, form, token, key && { "Idempotency-Key": key }, onProgress, cut), signal);
   // A whole outage breaks one upload. A file that has gone from the disk breaks every one, and looks the same.

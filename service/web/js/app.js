@@ -23,7 +23,7 @@ function View({ route: [view, first, second], account }) {
 
 function Outage() {
   const trouble = outage(useStore(connection));
-  return html`<div class="outage" role="status">${trouble && html`<p><strong>${trouble}</strong> Reconnecting… Nothing is lost, and this page will go on by itself.</p>`}</div>`;
+  return html`<div class="outage" role="status">${trouble && html`<p><strong>${trouble}</strong> Trying again… Nothing is lost, and this page will go on by itself.</p>`}</div>`;
 }
 
 function App() {

@@ -11,6 +11,7 @@ export const seconds = (value) => `${value.toFixed(value < 10 ? 2 : 0)} s`;
 export const percent = (fraction) => (fraction == null ? null : `${figures(100 * fraction, 2)}%`);
 // Rounded down, so that only an exact result reads as 1.
 export const cosine = (value) => (value == null ? null : (Math.floor(value * 1e4 + 1e-6) / 1e4).toFixed(4));
+export const rate = (value) => figures(value, 2);
 export const whole = (value) => Math.round(value).toLocaleString("en");
 export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const moment = (text) => new Date(text).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });

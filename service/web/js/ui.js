@@ -66,10 +66,15 @@ export function Facts({ of }) {
   return html`<dl class="facts">${known.map(([term, value]) => html`<dt>${term}</dt><dd>${value}</dd>`)}</dl>`;
 }
 
+function Ports({ ports }) {
+  const [shown, more] = useSome(ports, 5);
+  const size = (one) => (one === "-1" ? "?" : format.tail(String(one), 24));
+  const port = ({ name, dtype, shape }) => html`<div><code title=${name}>${format.ownName(name)}</code> <span class="quiet">${dtype} ${shape.map(size).join(" × ")}</span></div>`;
+  return [shown.map(port), more];
+}
+
 export function Signature({ inputs, outputs, more }) {
-  const list = (ports) =>
-    ports.map((port) => html`<div><code>${port.name}</code> <span class="quiet">${port.dtype} ${port.shape.join(" × ")}</span></div>`);
-  return html`<${Facts} of=${{ Takes: list(inputs), Gives: list(outputs), ...more }} />`;
+  return html`<${Facts} of=${{ Takes: html`<${Ports} ports=${inputs} />`, Gives: html`<${Ports} ports=${outputs} />`, ...more }} />`;
 }
 
 export function Search({ label, value, onChange }) {

@@ -6,31 +6,36 @@ import { useStore } from "../store.js";
 import { html, Notice, useState, useTitle } from "../ui.js";
 import { discardDraft, openDraft } from "./draft.js";
 import { FileButton } from "./drop.js";
+import { EvaluationStep } from "./evaluation.js";
 import { totalSize } from "./files.js";
 import { takeFiles } from "./intake.js";
 import { ModelStep } from "./model.js";
 import { changed, OptionChips, OptionsForm, without, withoutDefaults } from "./options.js";
 import { presetBehind, presetOptions, Presets, suggestedPreset, withPreset } from "./presets.js";
 import { SamplesStep } from "./samples.js";
-import { submitJob } from "./submit.js";
+import { reusing, submitJob } from "./submit.js";
+
+/** Where the page wants more than the server's defaults give. */
+const PAGE_DEFAULTS = { preview: true };
 
 async function fromJob(id, { schema, presets }) {
   const job = await getJson(jobPath(id));
-  const [model, inputs] = await Promise.all([job.links.model, job.links.inputs].map(getJson));
+  const model = await getJson(job.links.model);
   const preset = presetBehind(job.options, presets, model);
   const edits = without(withoutDefaults(job.options, schema), Object.keys(presetOptions(presets[preset], model)));
-  const kept = inputs.calibration.map(({ name }, index) => ({ path: name, index }));
-  return { model, preset, edits, earlier: id, kept, keptScheme: job.has_quant_scheme };
+  return { model, preset, edits, ...reusing(job) };
 }
 
 async function prepare(user, again) {
   const [{ limits, options_schema: schema }, presets] = await Promise.all([getJson("/v1/capabilities"), getJson("/presets.json")]);
+  for (const [name, value] of Object.entries(PAGE_DEFAULTS)) schema.properties[name].default = value;
   const server = { limits, schema, presets };
   return { server, store: await openDraft(user, again, () => (again ? fromJob(again, server) : {})) };
 }
 
 async function send(store, options, limits) {
-  const { model, files, kept } = store.state;
+  const { model } = store.state;
+  const files = [...store.state.files, ...store.state.evaluation];
   const stop = new AbortController();
   const onProgress = (progress) => store.update({ sending: { stop, progress }, refusal: null });
   try {
@@ -38,7 +43,7 @@ async function send(store, options, limits) {
       throw new Error(`This server takes up to ${limits.max_files} files and ${limits.max_upload_mb} MB. Use fewer photos.`);
     }
     onProgress(0);
-    await submitJob({ ...store.state, modelId: model.id, options, keptSamples: kept.length > 0 }, { signal: stop.signal, onProgress });
+    await submitJob({ ...store.state, modelId: model.id, options: { ...PAGE_DEFAULTS, ...options } }, { signal: stop.signal, onProgress });
     store.update({ sending: null, sent: true });
   } catch (error) {
     // The sign-in form speaks of a revoked token.
@@ -85,7 +90,7 @@ function Form({ store, server, onStartOver }) {
     const taken = Object.keys(presets).flatMap((other) => Object.keys(ofPreset(other) ?? presets[other].options));
     update({ preset: name, edits: without(draft.edits, taken) });
   };
-  const hasRanges = draft.files.length || draft.kept.length || draft.scheme || draft.keptScheme || model?.quantised;
+  const hasRanges = draft.files.length || draft.kept || draft.scheme || draft.keptScheme || model?.quantised;
   const reveal = (event) => event.target.closest("details")?.setAttribute("open", "");
 
   return html`<form class="stack steps" onSubmit=${(event) => (event.preventDefault(), send(store, options, limits))} onInvalidCapture=${reveal}>
@@ -98,8 +103,9 @@ function Form({ store, server, onStartOver }) {
     </div>
     <div class="pair">
       <${ModelStep} draft=${draft} options=${options} onFiles=${(files) => takeFiles(store, files, "model", server)} onEdit=${edit} />
-      <${SamplesStep} draft=${draft} onFiles=${(files) => takeFiles(store, files, "samples", server)} onChange=${update} />
+      <${SamplesStep} draft=${draft} kind="photos" onFiles=${(files) => takeFiles(store, files, "samples", server)} onChange=${update} />
     </div>
+    <${EvaluationStep} draft=${draft} onFiles=${(files) => takeFiles(store, files, "evaluation", server)} onChange=${update} />
     <section class="card step">
       <h2>Kind of model</h2>
       ${draft.setAside && html`<${SetAside} ...${draft.setAside} update=${update} />`}
@@ -112,7 +118,7 @@ function Form({ store, server, onStartOver }) {
       </details>
     </section>
     ${model && !hasRanges && options.target !== "cpu" &&
-    html`<${Notice} tone="warn">Without photos, this model cannot be quantised. It will compile to float code for the CPU, which is much slower than the KPU.<//>`}
+    html`<${Notice} tone="warn">Without samples, this model cannot use the chip's accelerator. It will run on the CPU, often hundreds of times slower.<//>`}
     ${draft.refusal && html`<${Refusal} error=${draft.refusal} onFix=${edit} />`}
     <div class="toolbar">
       <button class="primary large" disabled=${!model || Boolean(reading || sending)}>Compile</button>

@@ -4,6 +4,9 @@ import { Store } from "../store.js";
 
 const drafts = new Map();
 
+/** The calibration files that this tab sent, by job. The server lends a job's files only all together. */
+export const sentFiles = new Map();
+
 const EMPTY = {
   model: null,
   reading: null, // {progress, stop} of a model on its way to the server
@@ -14,17 +17,21 @@ const EMPTY = {
   setAside: null, // what was set for the model before
   files: [],
   notes: [], // about files that were left out
+  tokenizer: [], // a language model's, with its settings
+  evaluation: [],
+  evaluationNotes: [],
   forgotten: 0, // how many files a reload lost
   scheme: null,
   earlier: null, // the job to compile again
-  kept: [], // its calibration files, without those in `unwanted`
-  unwanted: [],
+  kept: 0, // how many calibration files it lends
+  keptFiles: [], // those, if this tab has them
+  keptEvaluation: 0,
   keptScheme: false,
   sending: null, // {progress, stop} of the job on its way
   refusal: null,
   sent: false,
 };
-const OUTLIVES_RELOAD = ["model", "preset", "edits", "earlier", "kept", "unwanted", "keptScheme", "sent"];
+const OUTLIVES_RELOAD = ["model", "preset", "edits", "earlier", "kept", "keptEvaluation", "keptScheme", "sent"];
 
 const keyOf = (user, again) => JSON.stringify(["kpuforge.draft", user, again]);
 
@@ -35,7 +42,7 @@ export async function openDraft(user, again, start) {
     const draft = new Store({ ...EMPTY, ...(JSON.parse(sessionStorage.getItem(key)) ?? (await start())) });
     draft.subscribe((state) => {
       const lasting = Object.fromEntries(OUTLIVES_RELOAD.map((field) => [field, state[field]]));
-      const forgotten = state.forgotten + state.files.length + Boolean(state.scheme);
+      const forgotten = state.forgotten + state.files.length + state.tokenizer.length + state.evaluation.length + Boolean(state.scheme);
       if (drafts.get(key) === draft) sessionStorage.setItem(key, JSON.stringify({ ...lasting, forgotten }));
     });
     drafts.set(key, draft);
@@ -51,7 +58,7 @@ function discard(key) {
 }
 
 export const discardDraft = (user, again) => discard(keyOf(user, again));
-export const forgetDrafts = () => [...drafts.keys()].forEach(discard);
+export const forgetDrafts = () => ([...drafts.keys()].forEach(discard), sentFiles.clear());
 
 /** Changes that have become a job of their own are no longer what "compile again" should start from. */
 export function discardIfSent(user, again) {

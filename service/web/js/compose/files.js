@@ -4,13 +4,28 @@ import { downloadZip } from "../../vendor/client-zip.js";
 const named = (pattern) => ({ path }) => pattern.test(path);
 export const isLitter = named(/(^|\/)(\.|(__macosx|thumbs\.db|desktop\.ini)(\/|$))/i);
 export const isModel = named(/\.(onnx|tflite)$/i);
-export const isViewable = named(/\.(jpe?g|jpe|jfif|pjpe?g|pjp|png|bmp|webp|gif)$/i);
-export const isPhoto = (one) => isViewable(one) || named(/\.(tiff?|p[bgnp]m)$/i)(one);
-export const isSample = (one) => isPhoto(one) || named(/\.(np[yz]|bin|zip)$/i)(one);
+export const isViewable = named(/\.(jpe?g|jpe|jfif|png|bmp|webp|gif)$/i);
+export const isPhoto = (one) => isViewable(one) || named(/\.(tiff?|p[gnp]m)$/i)(one);
+export const isSample = (one) => isPhoto(one) || named(/\.(np[yz]|bin|raw|wav|zip)$/i)(one);
+export const isText = named(/\.(txt|md)$/i);
+export const isLabel = named(/\.(txt|ya?ml)$/i);
+export const isTokenizer = named(/(^|\/)tokenizer\.json$/i);
+export const goesWithTokenizer = named(/(^|\/)(tokenizer|config|generation_config)\.json$/i);
+export const isOfExport = named(/\.(json|jinja|model)$|(^|\/)(merges\.txt|vocab\.txt|readme\.md)$/i);
+
+/** The training and the validation part of a data set that has both, or null. Files in neither, as a data.yaml, go with the second. */
+export function splits(files) {
+  const isTraining = named(/\/train\d*\//i);
+  const hasBoth = files.some(isTraining) && files.some(named(/\/(val\d*|valid|validation|test)\//i));
+  return hasBoth ? { training: files.filter((one) => isTraining(one) && isSample(one)), validation: files.filter((one) => !isTraining(one)) } : null;
+}
+
+export const spread = (items, count) => Array.from({ length: Math.min(count, items.length) }, (_, index) => items[Math.floor((index * items.length) / Math.min(count, items.length))]);
 
 const ADVICE = [
   [/\.(hei[cf]|avif|jxl|dng|cr[23]|nef|arw)$/i, "Export such photos as JPEG or PNG first. An iPhone takes JPEGs under Settings, Camera, Formats, Most Compatible."],
   [/\.(mp4|mov|avi|mkv|webm)$/i, "Save some frames of a video as JPEG or PNG first."],
+  [/\.(mp3|m4a|flac|ogg|opus|aac)$/i, "Convert sound to WAV first."],
   [/\.(rar|7z|tar|t?gz|xz|bz2)$/i, "Unpack an archive first, or use a zip."],
 ];
 /** What to do about those of `files` that could be made into samples. */

@@ -45,7 +45,7 @@ export function ModelStep({ draft: { model, reading, modelProblem, edits }, opti
   const resting = model
     ? html`<span><strong>${model.name}</strong> <span class="quiet">${format.bytes(model.size)}</span></span>`
     : html`<span>Drop an <strong>ONNX</strong> or <strong>TFLite</strong> file here</span>`;
-  return html`<section class="card step">
+  return html`<section class="card step" aria-label="Model">
     <h2>Model</h2>
     <${DropZone} onFiles=${onFiles} filled=${Boolean(model)}>
       ${reading

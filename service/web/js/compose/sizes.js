@@ -50,6 +50,7 @@ export function OpenSizes({ model, edits, options, onEdit }) {
       <code>${dimension.label}</code>
       ${others.length > 0 && html`<${Select} label="${dimension.label} has" choices=${choices} value=${equalTo} onChange=${(name) => settle({ equalTo: name || undefined })} />`}
       ${!equalTo && html`<${Bounds} label=${dimension.label} bounds=${boundsOf(dimension, edits)} fallback=${fallback} onChange=${(bounds) => settle({ bounds })} />`}
+      ${dimension.isBatch && boundsOf(dimension, options).length === 0 && !equalTo && html`<small class="quiet">Left empty, it is taken as a batch of 1.</small>`}
     </div>`;
   };
   return html`<div class="sizes" role="group" aria-label="Open sizes">

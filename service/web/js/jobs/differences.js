@@ -5,7 +5,7 @@ import * as format from "../format.js";
 const FILES = {
   model: ["model", (job) => job.model_name],
   calibration: ["calibration data", (job) => job.calibration_files > 0 && format.counted(job.calibration_files, "file")],
-  evaluation: ["evaluation set", (job) => job.digests.evaluation && "given"],
+  evaluation: ["evaluation set", (job) => job.evaluation_files > 0 && format.counted(job.evaluation_files, "file")],
   scheme: ["quant scheme", (job) => job.has_quant_scheme && "given"],
 };
 

@@ -11,7 +11,7 @@ function Log({ job }) {
   const log = useLoad(() => getText(job.links.log), [job.id]);
   const given = {
     Calibration: job.calibration_files ? format.counted(job.calibration_files, "file") : "none",
-    "Evaluation set": job.digests.evaluation && "given",
+    "Evaluation set": job.evaluation_files > 0 && format.counted(job.evaluation_files, "file"),
     "Quant scheme": job.has_quant_scheme && "given",
     Options: html`<${OptionChips} options=${job.options} />`,
     "Job id": html`<code>${job.id}</code>`,

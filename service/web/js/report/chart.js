@@ -1,5 +1,6 @@
 // A figure per layer, in execution order, drawn by Chart.js.
 import "../../vendor/chart.js";
+import * as format from "../format.js";
 import { html, useEffect, useRef } from "../ui.js";
 
 const darkMode = matchMedia("(prefers-color-scheme: dark)");
@@ -42,7 +43,7 @@ export function LayerChart({ label, layers, series, show, onPick }) {
           tooltip: {
             filter: (point) => point.raw != null,
             callbacks: {
-              title: ([point]) => point && `${layers[point.dataIndex].op}  ${layers[point.dataIndex].name}`,
+              title: ([point]) => point && `${layers[point.dataIndex].op}  ${format.tail(format.ownName(layers[point.dataIndex].name), 60)}`,
               label: (point) => `${point.dataset.label}: ${show(point.raw)}`,
             },
           },

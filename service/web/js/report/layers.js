@@ -1,9 +1,9 @@
 // Every layer in a table that filters and sorts.
+import { useParameter } from "../address.js";
 import * as format from "../format.js";
-import { Badge, html, LayerLink, Search, Table, Toggle, useMemo, useState } from "../ui.js";
-
-const KPU_CYCLES_PER_MS = 800_000;
-export const layerMs = (layer) => layer.cycles / KPU_CYCLES_PER_MS;
+import { Badge, html, LayerLink, Search, Table, Toggle, useMemo } from "../ui.js";
+import { layerMs } from "./figures.js";
+import { search } from "./origins.js";
 
 const FIGURES = {
   "Own error": [(layer) => layer.own_error, format.percent],
@@ -14,23 +14,24 @@ const FIGURES = {
 };
 
 export function Layers({ report, onPick }) {
-  const [query, setQuery] = useState("");
-  const [cpuOnly, setCpuOnly] = useState(false);
-  const [order, setOrder] = useState(null);
+  const [query, setQuery] = useParameter("filter");
+  const [cpuOnly, setCpuOnly] = useParameter("cpu");
+  const [order, setOrder] = useParameter("sort");
   const layers = useMemo(() => {
-    const found = report.layers.filter(
-      (layer) => format.mentions(`${layer.name} ${layer.source} ${layer.op}`, query) && !(cpuOnly && layer.placement === "kpu"),
-    );
+    const named = new Set(search(report, query).map(({ layer }) => layer));
+    const found = report.layers.filter((layer) => named.has(layer.name) && !(cpuOnly && layer.placement === "kpu"));
     const key = (layer) => FIGURES[order][0](layer) ?? -1;
-    return order ? found.sort((a, b) => key(b) - key(a)) : found;
+    return Object.hasOwn(FIGURES, order) ? found.sort((a, b) => key(b) - key(a)) : found;
   }, [report, query, cpuOnly, order]);
+  // A figure that no layer has, as DDR traffic on the CPU, gets no column.
+  const figures = Object.entries(FIGURES).filter(([, [value]]) => report.layers.some(value));
 
   const columns = {
     Layer: (layer) => html`<${LayerLink} name=${layer.name} onPick=${onPick} />`,
     Op: (layer) => layer.op,
     "Runs on": (layer) => html`<${Badge} kind=${layer.placement} /> <span class="quiet">${layer.reason}</span>`,
     Tensor: (layer) => html`<span class="unbroken">${layer.dtype} ${layer.shape.join("×")}</span>`,
-    ...Object.fromEntries(Object.entries(FIGURES).map(([name, [value, show]]) => [name, (layer) => show(value(layer))])),
+    ...Object.fromEntries(figures.map(([name, [value, show]]) => [name, (layer) => show(value(layer))])),
   };
   const heading = (name) =>
     name in FIGURES
@@ -39,7 +40,7 @@ export function Layers({ report, onPick }) {
   return html`<section class="card">
     <div class="toolbar">
       <${Search} label="Filter layers" value=${query} onChange=${setQuery} />
-      <${Toggle} checked=${cpuOnly} onChange=${setCpuOnly}>Only those on the CPU<//>
+      <${Toggle} checked=${Boolean(cpuOnly)} onChange=${(on) => setCpuOnly(on && "1")}>Only those on the CPU<//>
       <span class="quiet" role="status">${format.counted(layers.length, "layer")}</span>
     </div>
     <${Table} label="Layers" columns=${columns} items=${layers} numeric=${Object.keys(FIGURES)} heading=${heading} />

@@ -2,7 +2,7 @@
 import * as format from "../format.js";
 import { html, LayerLink, Signature, Table } from "../ui.js";
 import { LayerChart } from "./chart.js";
-import { layerMs } from "./layers.js";
+import { latency, layerMs } from "./figures.js";
 
 const ERROR_SERIES = [
   { label: "Accumulated", colour: "--trace", type: "line", value: (layer) => layer.error },
@@ -14,13 +14,14 @@ const TIME_SERIES = ["kpu", "cpu"].map((place) => ({
   value: (layer) => (layer.placement === place ? layerMs(layer) : null),
 }));
 
-function Accuracy({ report: { accuracy, measurement, quantisation } }) {
+function Accuracy({ report }) {
+  const { accuracy, measurement, quantisation, feedback } = report;
   const simulated = accuracy.some((output) => output.simulator_cosine != null);
   const mixed = quantisation?.mixed_precision;
   const rows = accuracy.flatMap((output) => [output, ...(output.parts ?? []).map((part) => ({ ...part, isPart: true }))]);
   const { reference, measured_on } = measurement ?? { reference: "the float model", ...quantisation };
   const outputs = {
-    Output: (output) => (output.isPart ? html`<span class="quiet">– ${output.name}</span>` : html`<code>${output.name}</code>`),
+    Output: (output) => (output.isPart ? html`<span class="quiet">– ${output.name}</span>` : html`<code>${format.ownName(output.name)}</code>`),
     Cosine: (output) => format.cosine(output.cosine),
     Error: (output) => format.percent(output.error),
     ...(simulated && { Simulator: (output) => format.cosine(output.simulator_cosine) }),
@@ -29,6 +30,7 @@ function Accuracy({ report: { accuracy, measurement, quantisation } }) {
     <h2>Accuracy</h2>
     <${Table} label="Accuracy by output" columns=${outputs} items=${rows} numeric=${["Cosine", "Error", "Simulator"]} />
     ${measured_on && html`<p class="quiet">Against ${reference}, on ${measured_on}.</p>`}
+    ${feedback && html`<p>Run on its own state for ${format.counted(feedback.steps, "step")}, it is off by ${format.percent(feedback.error)}.</p>`}
     ${mixed && html`<p>${mixed.note}</p>`}
   </section>`;
 }
@@ -37,7 +39,7 @@ function Weakest({ layers, onPick }) {
   const columns = {
     Layer: (layer) => html`<${LayerLink} name=${layer.name} onPick=${onPick} />`,
     "Own error": (layer) => format.percent(layer.own_error),
-    Remedy: (layer) => html`<span class="prose">${layer.remedy}</span>`,
+    Remedy: (layer) => html`<span class="prose">${format.withOwnNames(layer.remedy)}</span>`,
   };
   return html`<section class="card wide">
     <h2>Layers that lose the most</h2>
@@ -47,7 +49,7 @@ function Weakest({ layers, onPick }) {
 
 function Buckets({ buckets }) {
   const columns = {
-    "Up to": (bucket) => Object.entries(bucket.sizes).map(([name, size]) => `${name} = ${size}`).join(", "),
+    "Up to": (bucket) => format.sizes(bucket.sizes),
     Latency: (bucket) => format.milliseconds(bucket.estimate.latency_ms),
     Memory: (bucket) => format.bytes(bucket.estimate.peak_memory_bytes),
   };
@@ -60,9 +62,14 @@ function Buckets({ buckets }) {
 export function Overview({ report, onPick }) {
   const { layers, estimate } = report;
   const costs = {
-    "Latency floor": `${format.milliseconds(estimate.bound_ms)}, from arithmetic and memory traffic alone`,
-    "DDR traffic": format.bytes(estimate.ddr_bytes),
-    "KPU launches": estimate.launches,
+    "Fed back": report.state?.length > 0 && format.listed(report.state.map(({ input, output }) => `${output} → ${input}`)),
+    "Estimated latency": latency(report),
+    // Only the KPU's model has these.
+    ...(estimate.launches > 0 && {
+      "Latency floor": `${format.milliseconds(estimate.bound_ms)}, from arithmetic and memory traffic alone`,
+      "DDR traffic": format.bytes(estimate.ddr_bytes),
+      "KPU launches": estimate.launches,
+    }),
   };
   return html`<div class="pair">
     ${layers.some((layer) => layer.error != null) &&

@@ -1,61 +1,44 @@
 // A job that succeeded: the verdict, then its report from several sides.
-import { download } from "../api.js";
-import { Fix } from "../compose/submit.js";
+import { visit } from "../address.js";
+import { download, getJson } from "../api.js";
 import * as format from "../format.js";
 import { JobTabs } from "../jobs/tabs.js";
-import { Action, html, Notice, Table, useSome, useState } from "../ui.js";
+import { useLoad } from "../load.js";
+import { Action, html, Table } from "../ui.js";
+import { Answers, hasAnswers } from "./answers.js";
 import { GraphView } from "./graph.js";
 import { Layers } from "./layers.js";
 import { Overview } from "./overview.js";
-import { Verdict, verdictOf } from "./verdict.js";
+import { Verdict } from "./verdict.js";
 
-function Warnings({ warnings }) {
-  const [shown, more] = useSome(warnings, 4);
-  return html`<${Notice} tone="warn" title=${format.counted(warnings.length, "warning")}>
-    <ul>${shown.map((warning) => html`<li>${warning}</li>`)}</ul>
-    ${more}
-  <//>`;
-}
-
-function Compilation({ job: { links }, report }) {
+function Compilation({ job, report }) {
+  const { links } = job;
+  const hasDumps = useLoad(() => getJson(links.dumps), [job.id]).value?.items.length > 0;
   const stages = {
     Stage: (stage) => html`${stage.name} <span class="quiet">${stage.stop_reason}</span>`,
     Nodes: (stage) => stage.nodes,
     Time: (stage) => format.seconds(stage.seconds),
   };
   const rules = { Rewrite: ([name]) => html`<code>${name}</code>`, Fired: ([, count]) => count };
-  const files = { "report.json": links.report, "QuantScheme.json": links.quant_scheme, "dumps.zip": links.dumps_zip };
+  const fired = Object.entries(report.rules);
+  const files = { "report.json": links.report, "QuantScheme.json": links.quant_scheme, "dumps.zip": hasDumps && links.dumps_zip };
   return html`<div class="toolbar">
-      ${Object.entries(files).map(([name, path]) => path && html`<${Action} run=${() => download(path, name)}>Download ${name}<//>`)}
+      ${Object.entries(files).map(([name, path]) => path && html`<${Action} run=${() => download(job, path, `-${name}`)}>Download ${name}<//>`)}
     </div>
     <div class="pair">
       <section class="card"><${Table} label="Stages" columns=${stages} items=${report.stages} numeric=${["Nodes", "Time"]} /></section>
-      <section class="card"><${Table} label="Rewrites" columns=${rules} items=${Object.entries(report.rules)} numeric=${["Fired"]} /></section>
+      ${fired.length > 0 && html`<section class="card"><${Table} label="Rewrites" columns=${rules} items=${fired} numeric=${["Fired"]} /></section>`}
     </div>`;
 }
 
 export function Result({ job, report, tab }) {
-  const [picked, setPicked] = useState(null);
-  const onPick = (name) => {
-    setPicked(name);
-    location.hash = `#/jobs/${job.id}/graph`;
-  };
+  const onPick = (layer) => visit(`/jobs/${job.id}/graph`, { layer });
   const views = {
+    ...(hasAnswers(report) && { answers: ["What it sees", html`<${Answers} job=${job} report=${report} />`] }),
     overview: ["Overview", html`<${Overview} report=${report} onPick=${onPick} />`],
     layers: ["Layers", html`<${Layers} report=${report} onPick=${onPick} />`],
-    graph: ["Graph", html`<${GraphView} report=${report} picked=${picked} onPick=${onPick} />`],
+    graph: ["Graph", html`<${GraphView} job=${job} report=${report} />`],
     details: ["Details", html`<${Compilation} job=${job} report=${report} />`],
   };
-  const { quantisation } = report;
-  const { level, reason } = verdictOf(report);
-  const warnings = report.warnings.filter((warning) => warning !== reason);
-  const improvable = ["doubtful", "bad"].includes(level) && quantisation?.source === "calibration" && !quantisation.mixed_precision;
-  return html`<${Verdict} report=${report} />
-    ${warnings.length > 0 && html`<${Warnings} warnings=${warnings} />`}
-    ${improvable &&
-    html`<${Notice}>
-      Raising the most sensitive layers to 16 bits wins accuracy back, and costs some speed.
-      <${Fix} job=${job} fix=${{ target_cosine: 0.995 }}>Compile for more accuracy<//>
-    <//>`}
-    <${JobTabs} job=${job} tab=${tab} views=${views} />`;
+  return html`<${Verdict} job=${job} report=${report} /><${JobTabs} job=${job} tab=${tab} views=${views} />`;
 }

@@ -1,23 +1,61 @@
-// The first thing said about a kmodel: how accurate, how fast, how big, and what to watch for.
+// The first thing said about a kmodel: whether to ship it, and then how accurate, how fast and how big it is.
+import { Fix } from "../compose/submit.js";
 import * as format from "../format.js";
-import { html, Notice } from "../ui.js";
+import { html, useSome } from "../ui.js";
+import { estimatedAt, kpuLayers, leadingMetric, LEVELS, metricName, verdictOf, worstError } from "./figures.js";
 
-const LEVELS = {
-  good: { tone: "good", word: "Good" },
-  doubtful: { tone: "warn", word: "Doubtful" },
-  bad: { tone: "bad", word: "Bad" },
-  unmeasured: { word: "Unmeasured" },
-};
-// A stored report may have no verdict. Its figures are from a sample that set the ranges, so they earn no colour.
-const NO_VERDICT = {
-  level: "unmeasured",
-  reason: "An earlier kpuforge made this report, and did not run the kmodel against your model. Compile again for a verdict.",
+// A headline, and what it means.
+const DECISIONS = {
+  good: ["Good to ship", "The kmodel answers like your model."],
+  warned: ["Accurate, but read this before you ship", "The kmodel answers like your model."],
+  slow: ["Accurate, but too slow to ship", "The kmodel answers like your model, but does not use the chip's accelerator."],
+  doubtful: ["Check before you ship", "The kmodel's answers may differ noticeably from your model's."],
+  bad: ["Do not ship", "The kmodel's answers are far from your model's."],
+  unmeasured: ["Not known whether it is right", "The kmodel was not tried on real inputs that were new to it."],
 };
 
-export const verdictOf = (report) => report.verdict ?? NO_VERDICT;
-export const worstCosine = (report) => (report.accuracy.length ? Math.min(...report.accuracy.map((x) => x.cosine)) : null);
-export const worstError = (report) => (report.accuracy.length ? Math.max(...report.accuracy.map((x) => x.error)) : null);
-export const kpuLayers = (report) => report.layers.filter((layer) => layer.placement === "kpu").length;
+/** The verdict is of accuracy alone. Warnings and speed count too when deciding to ship. */
+function decisionOf(report, warnings) {
+  const { level } = verdictOf(report);
+  if (level !== "good") return level;
+  return report.target !== "cpu" && !report.quantisation && kpuLayers(report) === 0 ? "slow" : warnings.length ? "warned" : "good";
+}
+
+/** What the evaluation set showed, in a sentence. */
+function evidence({ evaluation }) {
+  const metric = evaluation && leadingMetric(evaluation);
+  if (!metric) return null;
+  const [float, kmodel] = [metric.float, metric.kmodel].map(format.share);
+  const on = `On ${format.counted(evaluation.samples, "evaluation sample")}`;
+  if (metric.name !== "agreement") return `${on}, it scores ${kmodel} where yours scores ${float}.`;
+  return evaluation.task === "other" ? null : `${on}, ${kmodel} of their answers are the same.`;
+}
+
+function NextStep({ job, report, decision }) {
+  const { quantisation } = report;
+  const again = (text) => html`<div><a class="button" href="#/again/${job.id}">${text}</a></div>`;
+  if (["slow", "unmeasured"].includes(decision)) return again(report.verdict ? "Add samples and compile again" : "Compile again");
+  if (["good", "warned"].includes(decision)) return html`<p class="quiet">This was not run on a board. As a last step, run the board bundle's check on yours.</p>`;
+  if (quantisation?.source !== "calibration" || quantisation.mixed_precision) return null;
+  return html`<p>Giving the most sensitive layers more bits wins accuracy back, and costs some speed.</p>
+    <${Fix} job=${job} fix=${{ target_cosine: 0.998 }}>Compile for more accuracy<//>`;
+}
+
+function Decision({ job, report }) {
+  const { level, reason } = verdictOf(report);
+  const warnings = report.warnings.filter((warning) => warning !== reason);
+  const [shown, more] = useSome(warnings, 4);
+  const decision = decisionOf(report, warnings);
+  const [headline, meaning] = DECISIONS[decision];
+  const why = html`<p>${format.withOwnNames(reason)}</p>`;
+  return html`<div class="decision ${level === "good" && decision !== "good" ? "warn" : LEVELS[level].tone}">
+    <h2>${headline}</h2>
+    <p class="lead">${meaning} ${evidence(report)}</p>
+    ${level !== "good" && why}
+    ${warnings.length > 0 && html`<ul aria-label="Warnings">${shown.map((warning) => html`<li>${format.withOwnNames(warning)}</li>`)}</ul>${more}`}
+    <${NextStep} job=${job} report=${report} decision=${decision} />
+  </div>`;
+}
 
 function Tile({ label, value, note, tone }) {
   return html`<div class="tile ${tone}">
@@ -27,21 +65,28 @@ function Tile({ label, value, note, tone }) {
   </div>`;
 }
 
-export function Verdict({ report }) {
+function accuracyNote(report) {
+  const metric = report.evaluation?.labelled && leadingMetric(report.evaluation);
+  if (metric) return `${metricName(metric.name)} ${format.share(metric.float)} → ${format.share(metric.kmodel)}`;
+  return report.accuracy.length ? `Outputs are off by ${format.percent(worstError(report))}` : "No figures";
+}
+
+export function Verdict({ job, report }) {
   const { estimate, layers } = report;
   const onKpu = kpuLayers(report);
-  const { level, reason } = verdictOf(report);
-  const { tone, word } = LEVELS[level];
-  const figures = report.accuracy.length ? `Error ${format.percent(worstError(report))}, cosine ${format.cosine(worstCosine(report))}` : "No figures";
-  return html`<section class="tiles" aria-label="Verdict">
-    <${Tile} label="Accuracy" value=${word} note=${figures} tone=${tone} />
-    <${Tile} label="Estimated latency" value=${format.milliseconds(estimate.latency_ms)} note="From a timing model, not a board" />
-    <${Tile} label="Size" value=${format.bytes(report.kmodel_bytes)} note="Needs about ${format.bytes(estimate.peak_memory_bytes)} to run" />
-    <${Tile}
-      label="Layers on the KPU"
-      value="${format.whole(onKpu)} of ${format.whole(layers.length)}"
-      note=${onKpu === layers.length ? "None is left to the CPU" : `The rest take ${format.milliseconds(estimate.cpu_ms)} on the CPU`}
-    />
-  </section>
-  <${Notice} tone=${tone === "good" ? undefined : tone}>${reason}<//>`;
+  const { tone, word } = LEVELS[verdictOf(report).level];
+  const pace = estimatedAt(report) ? `At ${estimatedAt(report)}` : estimate.latency_ms > 0 && `Up to ${format.rate(1000 / estimate.latency_ms)} runs a second`;
+  return html`<section class="stack" aria-label="Verdict">
+    <${Decision} job=${job} report=${report} />
+    <div class="tiles">
+      <${Tile} label="Accuracy" value=${word} note=${accuracyNote(report)} tone=${tone} />
+      <${Tile} label="Estimated latency" value=${format.milliseconds(estimate.latency_ms)} note=${pace} />
+      <${Tile} label="Size" value=${format.bytes(report.kmodel_bytes)} note="Needs about ${format.bytes(estimate.peak_memory_bytes)} to run" />
+      <${Tile}
+        label="Layers on the accelerator"
+        value="${format.whole(onKpu)} of ${format.whole(layers.length)}"
+        note=${onKpu === layers.length ? "None is left to the CPU" : `${onKpu ? "The rest" : "They"} take ${format.milliseconds(estimate.cpu_ms)} on the CPU`}
+      />
+    </div>
+  </section>`;
 }
