@@ -11,17 +11,19 @@ from compiler.calibration.holdout import evenly
 from compiler.calibration.reader import Reader
 from compiler.errors import CompileError
 from compiler.evaluation.data_sets import DataSet, Item
-from compiler.evaluation.evaluator import WORST_KEPT, Evaluator
+from compiler.evaluation.evaluator import Evaluator
 from compiler.options import CompileOptions
 from compiler.preparing import Prepared, usual_fit
 from compiler.report.schema import Example
 from compiler.verdict import Reference
 
+TRIED = 12
+
 
 def preview(
     prepared: Prepared, calibration: Any, options: CompileOptions, layout: str, kmodel: bytes, reference: Reference
 ) -> list[Example]:
-    """Worst first. They set the ranges, so they give no metric and no verdict."""
+    """The worst of those tried. They set the ranges, so they give no metric and no verdict."""
     given = calibration if isinstance(calibration, list | tuple) else [calibration]
     sources = [source for source in given if isinstance(source, str | PathLike | Upload)]
     graph, task = prepared.source, prepared.task
@@ -32,7 +34,7 @@ def preview(
     with ExitStack() as resources:
         stacks = Reader(graph, graph.inputs, options, layout, resources).stacks(sources)
         photos = [Item(stack.photo.label, stack.photo) for stack in stacks if stack.photo]
-        data = DataSet([photos[at] for at in evenly(len(photos), WORST_KEPT)])
+        data = DataSet([photos[at] for at in evenly(len(photos), TRIED)])
         try:
             evaluator = Evaluator(data, graph, task, [], options, layout, resources)
             return evaluator.run(kmodel, reference, lambda _: None).worst

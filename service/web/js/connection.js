@@ -17,7 +17,7 @@ let lastHeard = 0;
 let probing = null;
 
 export const unreachable = () => Object.assign(new Error(AWAY), { status: 0 });
-export const outage = ({ away, troubles }) => (away ? AWAY : troubles[0]?.message);
+export const outage = ({ away, troubles }) => (away ? AWAY : troubles[0]?.message.replace(/ (Try|Retry) .*/s, ""));
 export const heard = () => void (lastHeard = performance.now());
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 

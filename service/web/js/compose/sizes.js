@@ -16,10 +16,10 @@ function readBounds(texts) {
 /** `fallback` is the size that it takes if the row is left empty. */
 function Bounds({ label, bounds, fallback, onChange }) {
   const { text: texts, problem, type } = useTyped(bounds, (value) => PARTS.map((_, index) => String(value[index] ?? "")), readBounds, onChange);
-  const hints = [fallback, "same", "found"];
+  const hints = [fallback, "same", "auto"];
   const lacking = !fallback && bounds.length === 0 && `Give ${label} a size, or a range.`;
   return html`${PARTS.map(
-      (part, index) => html`<label>
+      (part, index) => html`<label class="toggle">
         ${part}
         <input
           inputmode="numeric"

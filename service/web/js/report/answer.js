@@ -61,10 +61,12 @@ function Side({ title, photo, answer: { found, mask }, alone = [], scored = true
   return html`<figure aria-label=${title}>
     <figcaption>${title}</figcaption>
     ${photo &&
-    html`<div class="photo" role="img" aria-label="${title}: ${said}">
-      <img src=${photo} alt="" />${mask && html`<img class="mask" src=${mask} alt="" />`}
-      <svg>${objects.map((one) => html`<${Shape} one=${one} style=${paint(one)} alone=${alone.includes(one)} />`)}</svg>
-      ${objects.map((one) => html`<${Tag} one=${one} alone=${alone.includes(one)} scored=${scored} />`)}
+    html`<div class="mount">
+      <div class="photo" role="img" aria-label="${title}: ${said}">
+        <img src=${photo} alt="" />${mask && html`<img class="mask" src=${mask} alt="" />`}
+        <svg>${objects.map((one) => html`<${Shape} one=${one} style=${paint(one)} alone=${alone.includes(one)} />`)}</svg>
+        ${objects.map((one) => html`<${Tag} one=${one} alone=${alone.includes(one)} scored=${scored} />`)}
+      </div>
     </div>`}
     ${classes.length > 0 &&
     html`<ol class="classes">
@@ -99,7 +101,7 @@ export function Pair({ example, withLabels, children }) {
     <div class="sides">
       ${float
         ? html`<${Side} title="Your model" photo=${photo} answer=${float} alone=${alone[0]} /><${Side} title="The kmodel" photo=${photo} answer=${kmodel} alone=${alone[1]} />`
-        : photo && html`<div class="photo"><img src=${photo} alt=${name} /></div>`}
+        : photo && html`<div class="mount"><div class="photo"><img src=${photo} alt=${name} /></div></div>`}
       ${withLabels && labels && html`<${Side} title="Your labels" photo=${photo} answer=${labels} scored=${false} />`}
     </div>
   </article>`;

@@ -32,7 +32,7 @@ const METRICS = {
   map50_95: ["mAP50-95", "How well it finds the labelled objects and places them exactly."],
   miou: ["Mean IoU", "How well its areas cover the labelled ones, class by class."],
   pixel_accuracy: ["Pixel accuracy", "The share of pixels that get the right class."],
-  agreement: ["Agreement", "How many answers of the two models are the same."],
+  agreement: ["Agreement", "The share of answers that both give, weak guesses aside."],
 };
 
 function metric(name) {
