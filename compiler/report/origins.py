@@ -47,8 +47,8 @@ def origins_of(nodes: Sequence[ImportedNode], layers: Sequence[Layer]) -> list[O
         if node.fate != "constant":
             made_in.update(dict.fromkeys(node.outputs, found))
         fate = "kept" if own(node) else node.fate or "merged"
-        layer = _likeliest(node, found) if found and fate != "unused" else None
-        origins.append(Origin(name=node.name, op=node.op, layer=layer, fate=fate))
+        home = _likeliest(node, found) if found and fate != "unused" else None
+        origins.append(Origin(name=node.name, op=node.op, layer=home, fate=fate))
     return origins
 
 

@@ -68,7 +68,8 @@ export function Facts({ of }) {
 
 function Ports({ ports }) {
   const [shown, more] = useSome(ports, 5);
-  const size = (one) => (one === "-1" ? "?" : format.tail(String(one), 24));
+  // A size that follows from an open one can be a formula of many lines.
+  const size = (one) => (one === "-1" || /\(.{20}/.test(one) ? "?" : one);
   const port = ({ name, dtype, shape }) => html`<div><code title=${name}>${format.ownName(name)}</code> <span class="quiet">${dtype} ${shape.map(size).join(" × ")}</span></div>`;
   return [shown.map(port), more];
 }

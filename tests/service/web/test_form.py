@@ -166,4 +166,4 @@ def test_mistakes_are_told_in_plain_words(page, server, tmp_path, provoked):
     option(page, "output_layout").fill("")
     page.get_by_label("Choose QuantScheme.json").set_input_files(tmp_path / "scheme.json")
     button(page, "Compile").click()
-    expect(page.get_by_text("The quant scheme is not valid JSON: it ends too early.")).to_be_visible()
+    expect(page.get_by_role("alert")).to_contain_text("The quant scheme is not valid JSON: it ends too early.")

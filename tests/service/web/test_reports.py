@@ -22,8 +22,8 @@ def compiled(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reports")
 
     def run(options=None, seed=0, last="Relu", scheme=None):
-        np.save(folder / "samples.npy", np.random.default_rng(seed).normal(size=(8, 1, 3, 8, 8)).astype("f"))
-        model = save_convolution(folder / "small.onnx", last=last)
+        np.save(folder / "samples.npy", np.random.default_rng(seed).normal(size=(8, 1, 3, 64, 64)).astype("f"))
+        model = save_convolution(folder / "small.onnx", (1, 3, 64, 64), last=last)
         with Client(server.url) as client:
             if scheme:
                 (folder / "scheme.json").write_bytes(server.http.get(scheme.links.quant_scheme).content)

@@ -36,7 +36,8 @@ function NextStep({ job, report, decision }) {
   const again = (text) => html`<div><a class="button" href="#/again/${job.id}">${text}</a></div>`;
   if (["slow", "unmeasured"].includes(decision)) return again(report.verdict ? "Add samples and compile again" : "Compile again");
   if (["good", "warned"].includes(decision)) return html`<p class="quiet">This was not run on a board. As a last step, run the board bundle's check on yours.</p>`;
-  if (quantisation?.source !== "calibration" || quantisation.mixed_precision) return null;
+  if (quantisation?.source !== "calibration") return null;
+  if (quantisation.mixed_precision) return again("Change the samples or options");
   return html`<p>Giving the most sensitive layers more bits wins accuracy back, and costs some speed.</p>
     <${Fix} job=${job} fix=${{ target_cosine: 0.998 }}>Compile for more accuracy<//>`;
 }
