@@ -53,7 +53,7 @@ export function Table({ label, columns, items, rows = 100, numeric = [], heading
           <tr>${cells.map(([name, , align]) => html`<th scope="col" class=${align}>${heading(name)}</th>`)}</tr>
         </thead>
         <tbody>
-          ${shown.map((item) => html`<tr>${cells.map(([, cell, align]) => html`<td class=${align}>${cell(item)}</td>`)}</tr>`)}
+          ${shown.map((item) => html`<tr>${cells.map(([name, cell, align]) => html`<td class=${align} data-column=${name}>${cell(item)}</td>`)}</tr>`)}
         </tbody>
       </table>
     </div>
@@ -88,8 +88,11 @@ export function Toggle({ checked, onChange, children }) {
   </label>`;
 }
 
+/** A user's name, which breaks into lines between its words. */
+export const Name = ({ name }) => format.ownName(name).split(/(?<=\/)|(?=[_.][a-z])/i).map((word) => html`${word}<wbr />`);
+
 export const LayerLink = ({ name, onPick }) =>
-  html`<button type="button" class="link" title=${name} onClick=${() => onPick(name)}>${format.ownName(name)}</button>`;
+  html`<button type="button" class="link" title=${name} onClick=${() => onPick(name)}><${Name} name=${name} /></button>`;
 
 /** `choices` is {value: label}. */
 export function Select({ label, choices, value, onChange }) {

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from service.client import Client
+from tests.evaluation.sets import brightest_channel
 from tests.service.web.actions import button, choose_model, compiled_job, open_tab, saved
 from tests.user_files import FRAMES, kpuforge, save_convolution
 
@@ -13,9 +14,15 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture(scope="module")
-def finished(server, example):
+def classifier(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("classifier") / "colours.onnx").write_bytes(brightest_channel())
+    return path
+
+
+@pytest.fixture(scope="module")
+def finished(server, classifier, example):
     with Client(server.url) as client:
-        return client.wait(client.submit(example / "model.onnx", FRAMES | {"preview": True}, example / "photos"))
+        return client.wait(client.submit(classifier, FRAMES | {"preview": True}, example / "photos"))
 
 
 def test_a_yolo_export_and_a_folder_give_the_command_lines_kmodel_with_nothing_typed(page, server, example, tmp_path):
@@ -26,14 +33,11 @@ def test_a_yolo_export_and_a_folder_give_the_command_lines_kmodel_with_nothing_t
     expect(page.get_by_text("12 files")).to_be_visible()
     button(page, "Compile").press("Enter")
 
-    expect(page.get_by_role("heading", name="6 calibration photos, worst first")).to_be_visible()
-    expect(page.get_by_role("img", name="The kmodel:")).to_have_count(6)
     kmodel, local = saved(page, "Download kmodel"), tmp_path / "local.kmodel"
     kpuforge("compile", "model.onnx", "--preset", "yolo", "--calibration", "photos", "-o", local, cwd=example)
     assert kmodel.suggested_filename == "model.kmodel"
     assert kmodel.path().read_bytes() == local.read_bytes()
     assert zipfile.ZipFile(saved(page, "Board bundle").path()).read("model.kmodel") == local.read_bytes()
-    open_tab(page, "Overview")
     expect(page.get_by_text("uint8 1 × 3 × 128 × 128")).to_be_visible()  # noqa: RUF001
 
 
@@ -64,7 +68,7 @@ def test_names_that_hold_html_are_shown_as_text(page, server, tmp_path):
     assert page.locator("main img").count() == 0
 
 
-def test_a_compile_from_model_to_download_by_keyboard_alone(page, server, example):
+def test_a_compile_from_model_to_download_by_keyboard_alone(page, server, classifier, example):
     def tab_to(target):
         expect(target).to_be_attached()
         for _ in range(200):
@@ -86,25 +90,27 @@ def test_a_compile_from_model_to_download_by_keyboard_alone(page, server, exampl
     photos = sorted((example / "photos").iterdir())
     page.goto(server.url)
     page.on("filechooser", lambda _: None)
-    choose("Choose a model", example / "model.onnx")
+    choose("Choose a model", classifier)
     expect(button(page, "Compile")).to_be_enabled()
     choose("Choose files", photos[:5])
     press(button(page, f"Remove {photos[0].name}"))
     press(button(page, "Compile"))
     assert compiled_job(page, server)["calibration_files"] == 4
+    expect(page.get_by_role("heading", name="4 calibration photos, worst first")).to_be_visible()
+    expect(page.get_by_role("img", name="The kmodel:")).to_have_count(4)
     choose("Try a photo", photos[-1])
     expect(page.get_by_role("article", name=photos[-1].name)).to_contain_text("The kmodel")
     press(page.get_by_role("link", name="Graph"))
     tab_to(page.get_by_label("Find a layer"))
-    page.keyboard.type("neck.conv\n")
-    expect(page.get_by_role("region", name="Chosen layer").get_by_role("heading")).to_have_text("neck.conv")
+    page.keyboard.type("softmax\n")
+    expect(page.get_by_role("region", name="Chosen layer")).to_contain_text("Softmax")
     with page.expect_download() as started:
         press(button(page, "Download kmodel"))
     assert started.value.path().read_bytes()[:4] == b"LDMK"
 
 
-def test_one_photo_can_be_left_out_of_a_second_compile_which_links_to_the_first(page, server, example):
-    choose_model(page, server, example / "model.onnx")
+def test_one_photo_can_be_left_out_of_a_second_compile_which_links_to_the_first(page, server, classifier, example):
+    choose_model(page, server, classifier)
     page.get_by_label("Choose files").set_input_files(sorted((example / "photos").iterdir())[:3])
     button(page, "Compile").click()
     first = compiled_job(page, server)

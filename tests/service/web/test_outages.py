@@ -1,5 +1,6 @@
 """The page while its server freezes, stumbles and restarts. No worker runs unless a test starts one."""
 
+import os
 import re
 import signal
 import socket
@@ -79,13 +80,15 @@ def test_every_screen_gets_over_a_503_by_itself(page, server, tmp_path, provoked
 def test_a_lost_reply_and_a_second_press_make_one_job(page, server, tmp_path):
     choose_model(page, server, save_convolution(tmp_path / "once.onnx"))
     delivered = []
-    page.route("**/v1/jobs", lambda route: delivered.append(route.fetch().json()["id"]), times=1)
+    page.route("**/v1/jobs", lambda route: delivered.append((route, route.fetch().json()["id"])), times=1)
     button(page, "Compile").click()
     while not delivered:
         page.wait_for_timeout(20)
+    [(unanswered, first)] = delivered
     button(page, "Stop the upload").click()
+    unanswered.abort()
     button(page, "Compile").click()
-    assert [shown_job(page, server)["id"]] == [job["id"] for job in named(server, "once")] == delivered
+    assert [shown_job(page, server)["id"]] == [job["id"] for job in named(server, "once")] == [first]
 
 
 @pytest.fixture
@@ -102,6 +105,7 @@ def proxied(nginx, tmp_path):
             documented = documented.replace(old, new, 1 + (old == "/etc/ssl"))
         paths = (f"{kind}_temp_path {tmp_path};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         settings = f"daemon off; master_process off; pid {tmp_path}/pid; error_log stderr notice; events {{}}"
+        settings += " user root root;" * (os.geteuid() == 0)  # Its default group need not exist.
         (tmp_path / "nginx.conf").write_text(f"{settings} http {{ access_log off; {' '.join(paths)} {documented} }}")
         proxy = Process([nginx, "-e", "stderr", "-c", tmp_path / "nginx.conf"], tmp_path / "nginx.log")
         try:

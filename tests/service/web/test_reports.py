@@ -72,7 +72,7 @@ def test_a_removed_node_says_why_and_a_joined_name_shows_its_own_part(page, serv
     report["origins"] = [{"name": "spare", "op": "Neg", "layer": None, "fate": "unused"}]
     open_with(page, server, finished, "graph?node=spare", report)
     expect(region(page, "Found")).to_contain_text("Neg spare was dropped, as no output needs it")
-    page.locator(".node", has_text="block_1/Relu6;…").click()
+    page.locator(".node", has_text="block_1/Relu6").click()
     expect(region(page, "Chosen layer").get_by_role("heading")).to_have_text("block_1/Relu6;…")
     for tab in ("Graph", "Layers"):
         open_tab(page, tab)
@@ -146,7 +146,7 @@ def test_a_cpu_job_shows_no_figures_of_the_kpu_and_offers_no_empty_download(page
 def test_compare_names_what_differs_and_ranks_only_like_with_like(page, server, compiled, finished):
     def expect_compared(other, differences, is_ranked):
         page.goto(f"{server.url}/#/compare/{finished.id}/{other.id}")
-        expect(page.get_by_role("link", name="Newer: small.onnx").first).to_have_attribute("href", f"#/jobs/{other.id}")
+        expect(page.get_by_role("link", name="Newer").first).to_have_attribute("href", f"#/jobs/{other.id}")
         expect(region(page, "What differs").get_by_role("cell")).to_have_text(differences)
         expect(page.get_by_text("The errors are not ranked")).to_have_count(int(not is_ranked))
         return page.get_by_role("row", name="Error, worst output").locator(".better")

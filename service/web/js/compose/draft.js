@@ -19,6 +19,7 @@ const EMPTY = {
   notes: [], // about files that were left out
   tokenizer: [], // a language model's, with its settings
   evaluation: [],
+  evaluationOrigin: null,
   evaluationNotes: [],
   forgotten: 0, // how many files a reload lost
   scheme: null,

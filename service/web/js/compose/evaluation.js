@@ -14,7 +14,7 @@ function thinned(files) {
   return files.filter((one) => kept.has(stem(one)) || !stems.has(stem(one)));
 }
 
-export function EvaluationStep({ draft: { evaluation, keptEvaluation, evaluationNotes }, onFiles, onChange }) {
+export function EvaluationStep({ draft: { evaluation, keptEvaluation, evaluationOrigin, evaluationNotes }, onFiles, onChange }) {
   const count = evaluation.length || keptEvaluation;
   const samples = evaluation.filter(isSample).length;
   return html`<section class="card step" aria-label="Evaluation set">
@@ -22,7 +22,7 @@ export function EvaluationStep({ draft: { evaluation, keptEvaluation, evaluation
     <${DropZone} onFiles=${onFiles} filled=${true}>
       ${count > 0
         ? html`<span role="status">
-            <strong>${format.counted(count, "file")}</strong> <span class="quiet">${evaluation.length ? format.bytes(totalSize(evaluation)) : "from the earlier job"}</span>
+            <strong>${format.counted(count, "file")}</strong> <span class="quiet">${evaluation.length ? (evaluationOrigin ?? format.bytes(totalSize(evaluation))) : "from the earlier job"}</span>
           </span>`
         : html`<span class="quiet">Other photos, to score both models on: an Ultralytics data set, a folder for each class, or photos with no labels.</span>`}
       <span class="toolbar">

@@ -71,15 +71,15 @@ async function takeSamples(draft, offered) {
 }
 
 /** A set is one whole, as its folders are its labels, so a new one replaces the old. */
-async function takeEvaluation(draft, offered, ...notes) {
+async function takeEvaluation(draft, offered, evaluationOrigin = null) {
   const isWanted = (one) => kinds.isSample(one) || kinds.isLabel(one);
   const files = kinds.inFolderOrder(offered.filter(isWanted));
   const samples = files.filter(kinds.isSample);
-  notes.push(...leftOut(offered.filter((one) => !isWanted(one))));
+  const notes = leftOut(offered.filter((one) => !isWanted(one)));
   if (samples.length === 0) return draft.update({ evaluationNotes: [...notes, "That holds no photos. Choose the data set's whole folder, or a zip of it."] });
   const seen = samples.length - (await kinds.unknownAmong(samples, [...draft.state.keptFiles, ...draft.state.files])).length;
   if (seen) notes.push(`${seen} of these are calibration files too, which flatters the score.`);
-  draft.update({ evaluation: files, keptEvaluation: 0, evaluationNotes: notes, forgotten: 0 });
+  draft.update({ evaluation: files, keptEvaluation: 0, evaluationOrigin, evaluationNotes: notes, forgotten: 0 });
 }
 
 async function takeData(draft, files, zone) {
@@ -88,7 +88,7 @@ async function takeData(draft, files, zone) {
   if (!parts) return takeSamples(draft, files);
   await takeSamples(draft, parts.training);
   const { evaluation, keptEvaluation } = draft.state;
-  if (!evaluation.length && !keptEvaluation) await takeEvaluation(draft, parts.validation, "This is your data set's validation part. Its training part is used for calibration.");
+  if (!evaluation.length && !keptEvaluation) await takeEvaluation(draft, parts.validation, "from your data set's validation part");
 }
 
 /** `zone` is "model", "samples" or "evaluation". It decides only what a name leaves open: a photo, a zip, or a model with an odd ending. */

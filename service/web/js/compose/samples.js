@@ -51,7 +51,7 @@ export function SamplesStep({ draft: { files, kept, keptFiles, model, notes, for
   const others = (among, sample) => among.filter((one) => one !== sample);
   const remove = (sample) => onChange(files.includes(sample) ? { files: others(files, sample) } : { files: others(shown, sample), kept: 0, keptFiles: [] });
   const count = files.length + kept;
-  const origin = kept ? `${kept} from the earlier job` : format.bytes(totalSize(files));
+  const origin = kept ? `${files.length ? `${kept} of them ` : ""}from the earlier job` : format.bytes(totalSize(files));
   return html`<section class="card step" aria-label=${title}>
     <h2>${title} ${model?.quantised && html`<span class="quiet">(not needed for this model)</span>`}</h2>
     <${DropZone} onFiles=${onFiles} filled=${count > 0}>

@@ -3,8 +3,8 @@ import { getJson, jobPath } from "../api.js";
 import { same } from "../compose/options.js";
 import * as format from "../format.js";
 import { Loaded, useLoad } from "../load.js";
-import { kpuLayers, latency, metricName, verdictOf, worstError } from "../report/figures.js";
-import { html, Notice, Table, useTitle } from "../ui.js";
+import { estimatedAt, kpuLayers, latency, metricName, verdictOf, worstError } from "../report/figures.js";
+import { Facts, html, Name, Notice, Table, useTitle } from "../ui.js";
 import { differences } from "./differences.js";
 
 // Name, value, form, and which of two values is the better.
@@ -37,12 +37,12 @@ function metricFigures(sides) {
 }
 
 function figureRows(sides, ranksErrors) {
+  const sameSizes = both(sides, ({ report }) => [report.inputs.map(({ shape }) => shape), estimatedAt(report)]);
   const figures = [
     ["Verdict", (report) => verdictOf(report).level, String],
     ...metricFigures(sides),
     ["Error, worst output", worstError, format.percent, ranksErrors && Math.min],
-    ["Error measured on", (report) => report.measurement?.measured_on ?? null, String],
-    ["Estimated latency", (report) => report.estimate.latency_ms, (_, report) => latency(report), same(...sides.map(({ report }) => report.inputs.map(({ shape }) => shape))) && same(...sides.map(({ report }) => report.estimate.sizes)) && Math.min],
+    ["Estimated latency", (report) => report.estimate.latency_ms, (_, report) => latency(report), sameSizes && Math.min],
     ...COSTS,
   ];
   return figures.map(([name, read, show, best]) => {
@@ -56,8 +56,10 @@ function figureRows(sides, ranksErrors) {
 function layerRows([first, second]) {
   const describe = (layer) => [layer.placement.toUpperCase(), layer.dtype, layer.weight_dtype && `weights ${layer.weight_dtype}`].filter(Boolean).join(", ");
   const others = new Map(second.report.layers.map((layer) => [layer.name, describe(layer)]));
-  return first.report.layers.map((layer) => [html`<code>${format.ownName(layer.name)}</code>`, describe(layer), others.get(layer.name)]).filter(([, a, b]) => b && a !== b);
+  return first.report.layers.map((layer) => [html`<code><${Name} name=${layer.name} /></code>`, describe(layer), others.get(layer.name)]).filter(([, a, b]) => b && a !== b);
 }
+
+const age = (job, other) => (job.created_at < other.created_at ? "Older" : "Newer");
 
 function Sides({ sides, schema }) {
   const jobs = sides.map(({ job }) => job);
@@ -65,9 +67,9 @@ function Sides({ sides, schema }) {
   const heading = (name) => {
     const [job, other] = { A: jobs, B: jobs.toReversed() }[name] ?? [];
     if (!job) return name;
-    const age = new Date(job.created_at) < new Date(other.created_at) ? "Older" : "Newer";
-    return html`<a href="#/jobs/${job.id}">${age}: ${format.tail(job.model_name, 28)}</a><br />${format.moment(job.created_at)} · ${job.id.slice(0, 8)}`;
+    return html`<a href="#/jobs/${job.id}">${age(job, other)}</a>`;
   };
+  const key = Object.fromEntries(jobs.map((job, side) => [age(job, jobs[1 - side]), `${job.model_name}, ${format.moment(job.created_at)}, job ${job.id.slice(0, 8)}`]));
   const section = (title, subject, rows, empty, note) => html`<section class="card comparison">
     <h2>${title}</h2>
     ${rows.length
@@ -75,13 +77,17 @@ function Sides({ sides, schema }) {
       : html`<p class="quiet">${empty}</p>`}
     ${note && html`<p class="quiet">${note}</p>`}
   </section>`;
-  const given = section("What differs", "Given", changes.map(({ name, values }) => [name, ...values]), "Both had the same files and options.");
+  const rows = changes.map(({ name, values }) => [html`<${Name} name=${name} />`, ...values]);
+  const given = [html`<${Facts} of=${key} />`, section("What differs", "Given", rows, "Both had the same files and options.")];
   const lacking = sides.find(({ report }) => !report);
   if (lacking) return [given, html`<${Notice}>There are no figures to compare, since <a href="#/jobs/${lacking.job.id}">one job</a> has no kmodel.<//>`];
   const ranksErrors = errorsCompare(sides, changes, schema);
+  const measured = ranksErrors
+    ? `Both errors are from ${sides[0].report.measurement.measured_on}.`
+    : "The errors are not ranked: they were not measured on the same samples against the same model.";
   return [
     given,
-    section("Results", "Figure", figureRows(sides, ranksErrors), null, !ranksErrors && "The errors are not ranked: they were not measured on the same samples against the same model."),
+    section("Results", "Figure", figureRows(sides, ranksErrors), null, measured),
     section("Layers that differ", "Layer", layerRows(sides), "No layer of the same name differs in place or type."),
   ];
 }

@@ -11,6 +11,7 @@ const PAGE = 25;
 const MOST_AT_ONCE = 200;
 const REFRESH_MS = { busy: 2000, idle: 15_000 };
 
+const TELLING = ["target", "quant_type", "w_quant_type", "calibrate_method", "target_cosine", "context_length", "shape_bucket_range_info"];
 const STATES = { "": "Any state", succeeded: "Compiled", running: "Running", queued: "Waiting", failed: "Failed", cancelled: "Cancelled" };
 const VERDICTS = { "": "Any verdict", ...Object.fromEntries(Object.entries(LEVELS).map(([level, { word }]) => [level, word])) };
 
@@ -37,7 +38,7 @@ function gist(job, jobs, schema) {
   if (job.error) return format.withOwnNames(job.error.message);
   const before = jobs.find(({ id }) => id === job.original) ?? jobs.slice(jobs.indexOf(job) + 1).find((other) => other.model_name === job.model_name);
   if (!before) {
-    const set = differences([{ ...job, options: {} }, job], schema).filter(({ name }) => ["quantisation", "shapes"].includes(schema.properties[name]?.group) || name === "target");
+    const set = differences([{ ...job, options: {} }, job], schema).filter(({ name }) => TELLING.includes(name));
     return [job.calibration_files > 0 && format.counted(job.calibration_files, "file"), ...set.map(({ name, values }) => `${name} ${values[1]}`)].filter(Boolean).join(", ");
   }
   const changes = differences([before, job], schema).map(({ name, values }) => `${name} ${values[1].replace(/ \(default\)$/, "")}`);
@@ -83,7 +84,7 @@ export function JobList({ account }) {
       Compare: (job) => html`<input type="checkbox" aria-label="Compare ${job.model_name}" checked=${ticked.includes(job.id)} onChange=${() => tick(job.id)} />`,
       Model: (job) => html`<a href="#/jobs/${job.id}">${job.model_name}</a>`,
       Result: (job) => html`<${Result} job=${job} />`,
-      Latency: (job) => job.latency_ms !== null && format.milliseconds(job.latency_ms),
+      Latency: (job) => job.latency_ms !== null && `${Object.keys(job.options.shape_bucket_range_info ?? {}).length ? "up to " : ""}${format.milliseconds(job.latency_ms)}`,
       Notes: (job) => html`<${Gist} text=${gist(job, items, schema)} />`,
       ...(showsOwners && { Owner: (job) => html`<a href=${withQuery("#/jobs", { ...filters, owner: job.owner })}>${job.owner}</a>` }),
       Submitted: (job) => html`<span class="unbroken quiet">${format.moment(job.created_at)}</span>`,

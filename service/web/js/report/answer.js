@@ -59,7 +59,7 @@ function Side({ title, photo, answer: { found, mask }, alone = [], scored = true
   const classes = found.filter((one) => !one.box);
   const said = found.map((one) => one.name).join(", ") || "nothing";
   return html`<figure aria-label=${title}>
-    <figcaption>${title}</figcaption>
+    <figcaption>${title}${alone.length > 0 && html` <span>(dashed: only here)</span>`}</figcaption>
     ${photo &&
     html`<div class="mount">
       <div class="photo" role="img" aria-label="${title}: ${said}">
@@ -83,7 +83,7 @@ function compared({ float, kmodel, distance }) {
   if (!all[0].box) {
     if (float.mask) return { text: `${format.percent(distance)} of the pixels get another class.` };
     const [ours, theirs] = [kmodel, float].map(({ found }) => found[0] ?? {});
-    return ours.class_number === theirs.class_number ? { text: "The same first choice.", tone: "good" } : { text: `Your model says ${theirs.name}, but the kmodel says ${ours.name}.`, tone: "warn" };
+    return ours.class_number === theirs.class_number ? { text: "The same first choice.", tone: "good" } : { text: `Your model says “${theirs.name}”, but the kmodel says “${ours.name}”.`, tone: "warn" };
   }
   const alone = withoutTwins(float.found, kmodel.found);
   const told = (verb, found) => found.length > 0 && `${verb} ${format.listed(found.map((one) => `${one.name} (${points(one.score)})`))}`;

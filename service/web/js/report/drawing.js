@@ -3,7 +3,13 @@ import { Graph, layout } from "../../vendor/dagre.js";
 import * as format from "../format.js";
 import { html } from "../ui.js";
 
-const BOX = { width: 168, height: 42 };
+const BOX = { width: 210, height: 42 };
+
+/** A long name loses what every layer shares: the model's folder, and the exporter's ending. Then it loses its middle. */
+function label(name) {
+  const cuts = [/_output_0\b/, /^[^/]+\/(?=.*\/)/, /(?<=^.{21}).+(?=.{8}$)/su];
+  return cuts.reduce((text, cut, index) => (text.length > 30 ? text.replace(cut, index < 2 ? "" : "…") : text), name.split(/(?<=.);/s)[0]);
+}
 
 /** Layers from `start` up to `end`, with the inputs and the stubs around them. */
 export function arrange({ layers, inputs }, start, end) {
@@ -46,7 +52,7 @@ function Box({ x, y, layer, picked, onPick }) {
     <rect ...${BOX} rx="7" />
     <text x="10" y="17" class="op">${format.tail(layer.op, 16)}</text>
     ${place && html`<text x=${BOX.width - 9} y="17" class="place">${place}</text>`}
-    <text x="10" y="33">${format.tail(format.ownName(layer.name), 23)}</text>
+    <text x="10" y="33">${label(layer.name)}</text>
   </g>`;
 }
 

@@ -35,8 +35,7 @@ function NextStep({ job, report, decision }) {
   const { quantisation } = report;
   const again = (text) => html`<div><a class="button" href="#/again/${job.id}">${text}</a></div>`;
   if (["slow", "unmeasured"].includes(decision)) return again(report.verdict ? "Add samples and compile again" : "Compile again");
-  if (["good", "warned"].includes(decision)) return html`<p class="quiet">This was not run on a board. As a last step, run the board bundle's check on yours.</p>`;
-  if (quantisation?.source !== "calibration") return null;
+  if (["good", "warned"].includes(decision) || quantisation?.source !== "calibration") return null;
   if (quantisation.mixed_precision) return again("Change the samples or options");
   return html`<p>Giving the most sensitive layers more bits wins accuracy back, and costs some speed.</p>
     <${Fix} job=${job} fix=${{ target_cosine: 0.998 }}>Compile for more accuracy<//>`;
@@ -48,13 +47,13 @@ function Decision({ job, report }) {
   const [shown, more] = useSome(warnings, 4);
   const decision = decisionOf(report, warnings);
   const [headline, meaning] = DECISIONS[decision];
-  const why = html`<p>${format.withOwnNames(reason)}</p>`;
   return html`<div class="decision ${level === "good" && decision !== "good" ? "warn" : LEVELS[level].tone}">
     <h2>${headline}</h2>
     <p class="lead">${meaning} ${evidence(report)}</p>
-    ${level !== "good" && why}
-    ${warnings.length > 0 && html`<ul aria-label="Warnings">${shown.map((warning) => html`<li>${format.withOwnNames(warning)}</li>`)}</ul>${more}`}
     <${NextStep} job=${job} report=${report} decision=${decision} />
+    ${level !== "good" && html`<p class="why">Why: ${format.withOwnNames(reason)}</p>`}
+    ${warnings.length > 0 && html`<ul aria-label="Warnings">${shown.map((warning) => html`<li>${format.withOwnNames(warning)}</li>`)}</ul>${more}`}
+    ${level === "good" && html`<p class="quiet">This was not run on a board. As a last step, run the board bundle's check on yours.</p>`}
   </div>`;
 }
 
