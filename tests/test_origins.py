@@ -38,3 +38,17 @@ def test_every_source_node_is_accounted_for():
         "spare": ("unused", None),
     }
     assert report["estimate"]["sizes"] == {"w": 32}
+
+
+def test_a_product_leads_to_the_layer_that_multiplies_and_not_to_one_that_prepares_its_operand():
+    model = parse(
+        """(float[1,4,40,16] x) => (float[1,40,64] y) {
+        a = Transpose<perm=[0,2,1,3]>(x)  b = Reshape(a, rows)  [product] c = MatMul(b, w)  y = Add(c, bias) }""",
+        rows=[1, 40, 64],
+        w=(64, 64),
+        bias=(64,),
+    )
+    samples = {"x": np.random.default_rng(0).normal(size=(4, 1, 4, 40, 16)).astype("f")}
+    report = compile_model(model.SerializeToString(), {}, samples).report
+    (product,) = (node["layer"] for node in report["origins"] if node["name"] == "product")
+    assert [product] == [layer["name"] for layer in report["layers"] if layer["macs"]]

@@ -6,12 +6,15 @@ of the first tensor after it that is left: in Conv -> Add -> Relu, all three lea
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from compiler.report.schema import Layer, Origin
+
+_PRODUCT = re.compile("conv|matmul|gemm|fully_connected", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,10 @@ def origins_of(nodes: Sequence[ImportedNode], layers: Sequence[Layer]) -> list[O
         by_source[layer.source].append(layer)
 
     def own(node: ImportedNode) -> list[Layer]:
-        return [*(by_name[name] for name in node.outputs if name in by_name), *reversed(by_source[node.name])]
+        found = [*(by_name[name] for name in node.outputs if name in by_name), *reversed(by_source[node.name])]
+        # What is left of a fused product may be only the layers that prepare its operands.
+        is_fused = _PRODUCT.search(node.op) and not any(x.name in node.outputs or _PRODUCT.search(x.op) for x in found)
+        return [] if is_fused else found
 
     read_in: dict[str, list[Layer]] = {}
     """For each tensor, the layers of its first reader."""
@@ -58,5 +64,5 @@ def _first(layers: dict[str, list[Layer]], tensors: Sequence[str]) -> list[Layer
 
 def _likeliest(node: ImportedNode, layers: list[Layer]) -> str:
     """One node can become several layers, such as a convolution and a transpose after it."""
-    op = node.op.lower().replace("_", "")
-    return next((layer for layer in layers if layer.op.replace("_", "") in op), layers[0]).name
+    products = [layer for layer in layers if _PRODUCT.search(layer.op)] if _PRODUCT.search(node.op) else []
+    return (products or layers)[0].name
