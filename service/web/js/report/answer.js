@@ -88,7 +88,7 @@ function compared({ float, kmodel, distance }) {
   const alone = withoutTwins(float.found, kmodel.found);
   const told = (verb, found) => found.length > 0 && `${verb} ${format.listed(found.map((one) => `${one.name} (${points(one.score)})`))}`;
   const changes = [told("misses", alone[0]), told("adds", alone[1])].filter(Boolean);
-  if (changes.length === 0) return { text: `Both find the same ${format.counted(float.found.length, "object")}.`, tone: "good", alone };
+  if (changes.length === 0) return { text: `Both find the same ${float.found.length > 1 ? `${float.found.length} objects` : "object"}.`, tone: "good", alone };
   const isSlight = alone.flat().every(({ score }) => score < BORDERLINE);
   return { text: `The kmodel ${changes.join(", and ")}.${isSlight ? " Only weak guesses differ." : ""}`, tone: isSlight ? null : "warn", alone };
 }
