@@ -10,8 +10,8 @@ import { EvaluationStep } from "./evaluation.js";
 import { totalSize } from "./files.js";
 import { takeFiles } from "./intake.js";
 import { ModelStep } from "./model.js";
-import { changed, OptionChips, OptionsForm, without, withoutDefaults } from "./options.js";
-import { presetBehind, presetOptions, Presets, suggestedPreset, withPreset } from "./presets.js";
+import { changed, editsIn, OptionChips, OptionsForm, without } from "./options.js";
+import { hasMarks, offered, presetOptions, Presets, suggestedPreset, withPreset } from "./presets.js";
 import { SamplesStep } from "./samples.js";
 import { reusing, submitJob } from "./submit.js";
 
@@ -21,15 +21,15 @@ const PAGE_DEFAULTS = { preview: true };
 async function fromJob(id, { schema, presets }) {
   const job = await getJson(jobPath(id));
   const model = await getJson(job.links.model);
-  const preset = presetBehind(job.options, presets, model);
-  const edits = without(withoutDefaults(job.options, schema), Object.keys(presetOptions(presets[preset], model)));
+  const preset = presetOptions(presets[job.options.preset ?? "auto"], model) ? (job.options.preset ?? "auto") : "auto";
+  const edits = editsIn(without(job.options, ["preset"]), presetOptions(presets[preset], model), schema);
   return { model, preset, edits, ...reusing(job) };
 }
 
 async function prepare(user, again) {
   const [{ limits, options_schema: schema }, presets] = await Promise.all([getJson("/v1/capabilities"), getJson("/presets.json")]);
   for (const [name, value] of Object.entries(PAGE_DEFAULTS)) schema.properties[name].default = value;
-  const server = { limits, schema, presets };
+  const server = { limits, schema, presets: offered(presets) };
   return { server, store: await openDraft(user, again, () => (again ? fromJob(again, server) : {})) };
 }
 
@@ -43,7 +43,7 @@ async function send(store, options, limits) {
       throw new Error(`This server takes up to ${limits.max_files} files and ${limits.max_upload_mb} MB. Use fewer photos.`);
     }
     onProgress(0);
-    await submitJob({ ...store.state, modelId: model.id, options: { ...PAGE_DEFAULTS, ...options } }, { signal: stop.signal, onProgress });
+    await submitJob({ ...store.state, modelId: model.id, options: { ...(!options.context_length && PAGE_DEFAULTS), ...options } }, { signal: stop.signal, onProgress });
     store.update({ sending: null, sent: true });
   } catch (error) {
     // The sign-in form speaks of a revoked token.
@@ -83,8 +83,10 @@ function Form({ store, server, onStartOver }) {
   const edit = (changes) => update({ edits: { ...store.state.edits, ...changes } });
 
   const ofPreset = (name) => (name && model ? presetOptions(presets[name], model) : null);
-  const preset = !model || ofPreset(draft.preset) ? draft.preset : suggestedPreset(model);
-  const options = model ? withPreset(presets[preset], model, draft.edits) : changed({}, draft.edits);
+  const preset = !model || ofPreset(draft.preset) ? (draft.preset ?? "auto") : suggestedPreset(model);
+  const options = model ? withPreset(presets[preset], model, draft.edits, schema) : changed({}, draft.edits);
+  const kind = options.context_length || preset === "llm" ? "text" : "photos";
+  const take = (zone) => (files) => takeFiles(store, files, zone, server);
   const choose = (name) => {
     // A preset takes back the options that any preset sets, and leaves the user's others alone.
     const taken = Object.keys(presets).flatMap((other) => Object.keys(ofPreset(other) ?? presets[other].options));
@@ -97,15 +99,15 @@ function Form({ store, server, onStartOver }) {
     <div class="heading">
       <div>
         <h1>${draft.earlier ? "Compile again" : "Compile a model for the K230"}</h1>
-        <p class="quiet">A model and a few photos go in. A kmodel for the Kendryte K230's KPU comes out.</p>
+        <p class="quiet">A model and a few samples go in. A kmodel for the Kendryte K230's KPU comes out.</p>
       </div>
       ${(model || draft.files.length > 0) && html`<button type="button" onClick=${onStartOver}>Start over</button>`}
     </div>
     <div class="pair">
-      <${ModelStep} draft=${draft} options=${options} onFiles=${(files) => takeFiles(store, files, "model", server)} onEdit=${edit} />
-      <${SamplesStep} draft=${draft} kind="photos" onFiles=${(files) => takeFiles(store, files, "samples", server)} onChange=${update} />
+      <${ModelStep} draft=${draft} options=${options} findsSizes=${preset === "auto" && model && hasMarks(model)} onFiles=${take("model")} onEdit=${edit} />
+      <${SamplesStep} draft=${draft} kind=${kind} onFiles=${take("samples")} onChange=${update} />
     </div>
-    <${EvaluationStep} draft=${draft} onFiles=${(files) => takeFiles(store, files, "evaluation", server)} onChange=${update} />
+    <${EvaluationStep} draft=${draft} kind=${kind} onFiles=${take("evaluation")} onChange=${update} />
     <section class="card step">
       <h2>Kind of model</h2>
       ${draft.setAside && html`<${SetAside} ...${draft.setAside} update=${update} />`}
@@ -117,7 +119,7 @@ function Form({ store, server, onStartOver }) {
         <${Scheme} draft=${draft} update=${update} />
       </details>
     </section>
-    ${model && !hasRanges && options.target !== "cpu" &&
+    ${model && !hasRanges && kind === "photos" && options.target !== "cpu" &&
     html`<${Notice} tone="warn">Without samples, this model cannot use the chip's accelerator. It will run on the CPU, often hundreds of times slower.<//>`}
     ${draft.refusal && html`<${Refusal} error=${draft.refusal} onFix=${edit} />`}
     <div class="toolbar">

@@ -10,7 +10,10 @@ const BATCH_NAME = /batch|^bs?$/i;
  * An unnamed one gets a name of ours, under which it can have a range of its own.
  */
 export function openDimensions({ inputs }) {
-  const places = inputs.flatMap((input) => input.shape.flatMap((size, axis) => (typeof size === "string" ? [[input, axis]] : [])));
+  const names = inputs.flatMap(({ shape }) => shape);
+  // One such as "past + sequence" follows from the others.
+  const isFormula = (size) => /[-+*/(]/.test(size) && size.match(/\b[a-z_]\w*\b(?!\()/gi)?.every((name) => names.includes(name));
+  const places = inputs.flatMap((input) => input.shape.flatMap((size, axis) => (typeof size === "string" && !isFormula(size) ? [[input, axis]] : [])));
   const stated = ([input, axis]) => input.shape[axis];
   const leads = ([input, axis]) => axis === 0 && input.shape.length > 1;
   const namesABatch = places.some((place) => BATCH_NAME.test(stated(place)));

@@ -11,9 +11,7 @@ const lastPart = (path) => path.split("/").at(-1);
 
 /** The changes that put `model` in the draft. What was set for the one before is set aside: it may ruin this one unnoticed. */
 function replacingModel({ model: old, preset, edits, scheme, keptScheme, tokenizer }, model, schema) {
-  // A normalisation that was typed first is not to be mixed with that of a preset which nobody chose.
-  if (!old) return { model, preset: preset ?? (edits.mean || edits.std || edits.input_range ? "custom" : null) };
-  if (old.sha256 === model.sha256) return { model };
+  if (!old || old.sha256 === model.sha256) return { model };
   const specific = Object.keys(edits).filter((name) => name !== "target" && !FOR_ANY_MODEL.includes(schema.properties[name]?.group));
   const names = [...(preset ? ["its kind"] : []), ...specific, ...(scheme || keptScheme ? ["the quant scheme"] : []), ...(tokenizer.length ? ["the tokenizer"] : [])];
   const setAside = names.length ? { from: old.name, names, values: { preset, edits, scheme, keptScheme, tokenizer } } : null;
@@ -72,9 +70,10 @@ async function takeSamples(draft, offered) {
 
 /** A set is one whole, as its folders are its labels, so a new one replaces the old. */
 async function takeEvaluation(draft, offered, evaluationOrigin = null) {
-  const isWanted = (one) => kinds.isSample(one) || kinds.isLabel(one);
+  const isWanted = (one) => kinds.isSample(one) || kinds.isLabel(one) || kinds.isText(one);
   const files = kinds.inFolderOrder(offered.filter(isWanted));
-  const samples = files.filter(kinds.isSample);
+  // Texts that lie in no folder of labels are for a language model.
+  const samples = files.filter(files.some(kinds.isSample) ? kinds.isSample : (one) => kinds.isText(one) && !/(^|\/)labels\//i.test(one.path));
   const notes = leftOut(offered.filter((one) => !isWanted(one)));
   if (samples.length === 0) return draft.update({ evaluationNotes: [...notes, "That holds no photos. Choose the data set's whole folder, or a zip of it."] });
   const seen = samples.length - (await kinds.unknownAmong(samples, [...draft.state.keptFiles, ...draft.state.files])).length;

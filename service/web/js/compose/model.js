@@ -2,6 +2,7 @@
 import * as format from "../format.js";
 import { html, Notice, Signature, useSome } from "../ui.js";
 import { DropZone, FileButton } from "./drop.js";
+import { LanguageNeeds } from "./language.js";
 import { same } from "./options.js";
 import { OpenSizes } from "./sizes.js";
 
@@ -26,7 +27,7 @@ function Unsupported({ model, onEdit }) {
   <//>`;
 }
 
-function Findings({ model, edits, options, onEdit }) {
+function Findings({ draft: { model, edits }, options, findsSizes, onEdit }) {
   // The warning about open dimensions has a form of its own below.
   const warnings = model.warnings.filter((warning) => !warning.includes("shape_bucket_range_info"));
   const nodes = Object.values(model.op_counts).reduce((sum, count) => sum + count, 0);
@@ -37,11 +38,12 @@ function Findings({ model, edits, options, onEdit }) {
       ? html`<p><span class="badge good">Supported</span> <span class="quiet">${format.counted(nodes, "node")}, ${model.quantised ? "already quantised" : "float"}</span></p>`
       : !proposed && html`<${Unsupported} model=${model} onEdit=${onEdit} />`}
     ${cut.length > 0 && html`<${Cut} names=${cut} proposed=${proposed} onEdit=${onEdit} />`}
-    <${OpenSizes} key=${model.id} model=${model} edits=${edits} options=${options} onEdit=${onEdit} />
+    <${OpenSizes} key=${model.id} model=${model} edits=${edits} options=${options} findsSizes=${findsSizes} onEdit=${onEdit} />
     ${warnings.map((warning) => html`<${Notice} tone="warn">${warning}<//>`)}`;
 }
 
-export function ModelStep({ draft: { model, reading, modelProblem, edits }, options, onFiles, onEdit }) {
+export function ModelStep({ draft, options, findsSizes, onFiles, onEdit }) {
+  const { model, reading, modelProblem } = draft;
   const resting = model
     ? html`<span><strong>${model.name}</strong> <span class="quiet">${format.bytes(model.size)}</span></span>`
     : html`<span>Drop an <strong>ONNX</strong> or <strong>TFLite</strong> file here</span>`;
@@ -56,6 +58,6 @@ export function ModelStep({ draft: { model, reading, modelProblem, edits }, opti
       <${FileButton} onFiles=${onFiles} multiple>${model ? "Change model" : "Choose a model"}<//>
     <//>
     ${modelProblem && html`<${Notice} tone="bad">${modelProblem}${model && `\nThe model is still ${model.name}.`}<//>`}
-    ${model && html`<${Findings} model=${model} edits=${edits} options=${options} onEdit=${onEdit} />`}
+    ${model && html`<${options.context_length ? LanguageNeeds : Findings} ...${{ draft, options, findsSizes, onFiles, onEdit }} />`}
   </section>`;
 }

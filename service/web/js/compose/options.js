@@ -60,12 +60,13 @@ export function changed(options, changes) {
   return Object.fromEntries(Object.entries({ ...options, ...changes }).filter(([, value]) => value !== null));
 }
 
-export function withoutDefaults(options, schema) {
-  return Object.fromEntries(Object.entries(options).filter(([name, value]) => !same(value, schema.properties[name]?.default ?? null)));
+/** Those of `options` that neither the preset's values nor the defaults would give. */
+export function editsIn(options, ofPreset, schema) {
+  return Object.fromEntries(Object.entries(options).filter(([name, value]) => !same(value, ofPreset[name] ?? schema.properties[name]?.default ?? null)));
 }
 
 export function OptionsForm({ schema, options, onChange }) {
-  const fields = Map.groupBy(Object.entries(schema.properties), ([, field]) => field.group);
+  const fields = Map.groupBy(Object.entries(without(schema.properties, ["preset"])), ([, field]) => field.group);
   // The switch that a group is named after governs the rest, so it comes first.
   for (const [group, members] of fields) members.sort(([a], [b]) => (b === group) - (a === group));
   return [...new Set([...GROUPS, ...fields.keys()])].map(

@@ -1,7 +1,15 @@
-// Presets, from the file that the command line reads too (service/starters/presets.py).
-import { html } from "../ui.js";
+// Presets, from the file that the compiler reads too (compiler/presets.py).
+import { html, Notice } from "../ui.js";
 import { boundsOf, openDimensions, shapesWith } from "./dimensions.js";
-import { changed, same } from "./options.js";
+import { isLanguageModel } from "./language.js";
+import { changed } from "./options.js";
+
+const AUTO = { title: "Automatic", description: "Goes by the marks that exporters such as Ultralytics leave in the file.", options: {} };
+
+/** The presets to choose from. Each names itself among its options, so that the compiler chooses no other. */
+export function offered(presets) {
+  return { auto: AUTO, ...Object.fromEntries(Object.entries(presets).map(([name, preset]) => [name, { ...preset, options: { preset: name, ...preset.options } }])) };
+}
 
 function imageInput({ inputs }) {
   const [input] = inputs;
@@ -18,8 +26,10 @@ export function presetOptions(preset, summary) {
 }
 
 /** A preset's options under the user's `edits`. An image preset gives a size to each dimension that the user has not. */
-export function withPreset(preset, summary, edits) {
+export function withPreset(preset, summary, edits, schema) {
   const options = changed(presetOptions(preset, summary), edits);
+  // The compiler would fill in again what the user has emptied.
+  for (const name of Object.keys(preset.options)) options[name] ??= schema.properties[name].default;
   for (const dimension of preset.open_side ? openDimensions(summary) : []) {
     const [[, axis]] = dimension.places;
     if (boundsOf(dimension, options).length === 0) options.input_shapes = shapesWith(dimension, axis === 0 ? 1 : preset.open_side, options);
@@ -27,20 +37,10 @@ export function withPreset(preset, summary, edits) {
   return options;
 }
 
-/** Only what the model says of itself counts: a wrong guess at its normalisation would go unnoticed. */
-export function suggestedPreset(summary) {
-  if (summary.quantised) return "quantised";
-  const ultralytics = imageInput(summary)?.name === "images" && summary.outputs[0]?.name === "output0";
-  return ultralytics ? "yolo" : "custom";
-}
+export const suggestedPreset = (summary) => (summary.quantised ? "quantised" : isLanguageModel(summary) ? "llm" : "auto");
 
-/** The preset that a job's options began as: of those that they agree with, the one that sets the most. */
-export function presetBehind(options, presets, summary) {
-  const agreeing = Object.keys(presets)
-    .map((name) => [name, Object.entries(presetOptions(presets[name], summary) ?? {})])
-    .filter(([, values]) => values.length && values.every(([key, value]) => same(options[key], value)));
-  return agreeing.sort(([, a], [, b]) => b.length - a.length)[0]?.[0] ?? "custom";
-}
+/** Whether "auto" is likely to know an image model's scaling and sizes. The compiler has the last word. */
+export const hasMarks = (summary) => imageInput(summary)?.name === "images";
 
 export function Presets({ presets, summary, chosen, onChoose }) {
   return html`<div class="presets" role="radiogroup" aria-label="Preset">
@@ -52,5 +52,7 @@ export function Presets({ presets, summary, chosen, onChoose }) {
         <span>${unfit ? "For models that take one float image." : preset.description}</span>
       </label>`;
     })}
-  </div>`;
+  </div>
+  ${chosen === "auto" && summary && imageInput(summary) && !hasMarks(summary) &&
+  html`<${Notice}>Most files do not say how pixels were scaled in training, and a wrong scale ruins the answers. If you know this model's kind, choose it.<//>`}`;
 }

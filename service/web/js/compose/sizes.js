@@ -6,9 +6,11 @@ import { useTyped } from "./options.js";
 const PARTS = ["from", "to", "step"];
 
 function readBounds(texts) {
-  if (texts.some((text) => !/^\s*([1-9]\d{0,8})?\s*$/.test(text))) throw new Error("Give whole numbers, from 1 up.");
-  const [from, to, step] = texts.map(Number);
-  if (!from || !to || from === to) return from || to ? [from || to] : [];
+  if (texts.some((text) => !/^\s*\d{0,9}\s*$/.test(text))) throw new Error("Give whole numbers.");
+  const [from, to, step] = texts.map((text) => (text.trim() ? Number(text) : null));
+  if (from === null && to === null) return [];
+  if ((to ?? from) === 0) throw new Error("Only a range may start at 0.");
+  if (from === null || to === null || from === to) return [from ?? to];
   if (from > to) throw new Error(`The range ends at ${to}, before it starts.`);
   return step ? [from, to, step] : [from, to];
 }
@@ -35,8 +37,8 @@ function Bounds({ label, bounds, fallback, onChange }) {
     ${problem && html`<span class="complaint">${problem}</span>`}`;
 }
 
-/** `edits` are the user's own options, and `options` are those with the preset's. */
-export function OpenSizes({ model, edits, options, onEdit }) {
+/** `edits` are the user's own options, and `options` are those with the preset's. With `findsSizes`, the compiler may know them. */
+export function OpenSizes({ model, edits, options, findsSizes, onEdit }) {
   const dimensions = openDimensions(model);
   if (dimensions.length === 0) return null;
   const row = (dimension, index) => {
@@ -45,7 +47,7 @@ export function OpenSizes({ model, edits, options, onEdit }) {
     const others = dimension.unnamed ? dimensions.slice(0, index).filter((other) => other.places[0][0] !== dimension.places[0][0]) : [];
     const equalTo = others.find((other) => other.name === givenAs(dimension, edits))?.name ?? "";
     const choices = Object.fromEntries([["", "its own size"], ...others.map((other) => [other.name, `the same as ${other.label}`])]);
-    const fallback = boundsOf(dimension, options)[0] ?? (dimension.isBatch ? 1 : null);
+    const fallback = boundsOf(dimension, options)[0] ?? (dimension.isBatch ? 1 : findsSizes ? "auto" : null);
     return html`<div class="toolbar size" key=${dimension.name}>
       <code>${dimension.label}</code>
       ${others.length > 0 && html`<${Select} label="${dimension.label} has" choices=${choices} value=${equalTo} onChange=${(name) => settle({ equalTo: name || undefined })} />`}

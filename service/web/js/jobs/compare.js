@@ -41,6 +41,7 @@ function figureRows(sides, ranksErrors) {
   const figures = [
     ["Verdict", (report) => verdictOf(report).level, String],
     ...metricFigures(sides),
+    ...(sides.some(({ report }) => report.language_model) ? [["Same next token", (report) => report.language_model?.agreement ?? null, format.share, ranksErrors && Math.max]] : []),
     ["Error, worst output", worstError, format.percent, ranksErrors && Math.min],
     ["Estimated latency", (report) => report.estimate.latency_ms, (_, report) => latency(report), sameSizes && Math.min],
     ...COSTS,
@@ -94,7 +95,10 @@ function Sides({ sides, schema }) {
 
 async function side(id) {
   const job = await getJson(jobPath(id));
-  return { job, report: job.links.report && (await getJson(job.links.report)) };
+  const report = job.links.report && (await getJson(job.links.report));
+  // What a preset set counts as given, whoever chose it.
+  const ofPreset = report?.preset && { ...report.preset.options, preset: report.preset.name };
+  return { job: { ...job, options: { ...job.options, ...ofPreset } }, report };
 }
 
 export function Compare({ first, second }) {

@@ -54,7 +54,7 @@ function Scores({ job, evaluation }) {
 
 const takesPhotos = ({ inputs, state = [] }) => inputs.length === state.length + 1 && inputs.some(({ shape }) => shape.length >= 3 && shape.slice(-3).some((size) => size === 3 || (size === 1 && shape.length === 4)));
 const examplesOf = (report) => report.evaluation?.worst ?? report.preview ?? [];
-export const hasAnswers = (report) => Boolean(report.evaluation || (report.task && takesPhotos(report)));
+export const hasAnswers = (report) => !report.language_model && Boolean(report.evaluation || (report.task && takesPhotos(report)));
 
 export function Answers({ job, report }) {
   const [withLabels, setWithLabels] = useParameter("labels");

@@ -22,7 +22,7 @@ export const layerMs = (layer) => layer.cycles / KPU_CYCLES_PER_MS;
 
 /** The sizes of open dimensions that the estimate is for, or "". */
 export const estimatedAt = (report) => format.sizes(report.estimate.sizes ?? report.buckets.at(-1)?.sizes ?? {});
-export const latency = (report) => [format.milliseconds(report.estimate.latency_ms), estimatedAt(report)].filter(Boolean).join(" at ");
+export const latency = (report) => [format.milliseconds(report.estimate.latency_ms), estimatedAt(report)].filter(Boolean).join(" at ") + (report.language_model ? " a token" : "");
 
 // Each metric's name, and what it means.
 const METRICS = {

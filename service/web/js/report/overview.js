@@ -60,10 +60,11 @@ function Buckets({ buckets }) {
 }
 
 export function Overview({ report, onPick }) {
-  const { layers, estimate } = report;
+  const { layers, estimate, language_model: language } = report;
   const costs = {
     "Fed back": report.state?.length > 0 && format.listed(report.state.map(({ input, output }) => `${output} → ${input}`)),
     "Estimated latency": latency(report),
+    ...(language && { Context: format.counted(language.context_length, "token"), Prompt: `${format.milliseconds(language.block_ms)} for up to ${language.block_tokens} tokens` }),
     // Only the KPU's model has these.
     ...(estimate.launches > 0 && {
       "Latency floor": `${format.milliseconds(estimate.bound_ms)}, from arithmetic and memory traffic alone`,

@@ -22,7 +22,8 @@ function decisionOf(report, warnings) {
 }
 
 /** What the evaluation set showed, in a sentence. */
-function evidence({ evaluation }) {
+function evidence({ evaluation, language_model: language }) {
+  if (language) return `It picks the same next token as yours ${format.share(language.agreement)} of the time.`;
   const metric = evaluation && leadingMetric(evaluation);
   if (!metric) return null;
   const [float, kmodel] = [metric.float, metric.kmodel].map(format.share);
@@ -36,7 +37,7 @@ function NextStep({ job, report, decision }) {
   const again = (text) => html`<div><a class="button" href="#/again/${job.id}">${text}</a></div>`;
   if (["slow", "unmeasured"].includes(decision)) return again(report.verdict ? "Add samples and compile again" : "Compile again");
   if (["good", "warned"].includes(decision) || quantisation?.source !== "calibration") return null;
-  if (quantisation.mixed_precision) return again("Change the samples or options");
+  if (quantisation.mixed_precision || report.language_model) return again("Change the samples or options");
   return html`<p>Giving the most sensitive layers more bits wins accuracy back, and costs some speed.</p>
     <${Fix} job=${job} fix=${{ target_cosine: 0.998 }}>Compile for more accuracy<//>`;
 }
@@ -53,7 +54,8 @@ function Decision({ job, report }) {
     <${NextStep} job=${job} report=${report} decision=${decision} />
     ${level !== "good" && html`<p class="why">Why: ${format.withOwnNames(reason)}</p>`}
     ${warnings.length > 0 && html`<ul aria-label="Warnings">${shown.map((warning) => html`<li>${format.withOwnNames(warning)}</li>`)}</ul>${more}`}
-    ${level === "good" && html`<p class="quiet">This was not run on a board. As a last step, run the board bundle's check on yours.</p>`}
+    ${report.preset && !job.options.preset && html`<p class="quiet">Preset “${report.preset.name}”, chosen automatically. ${report.preset.reason}</p>`}
+    ${level === "good" && html`<p class="quiet">It has not run on a board. Try the board bundle on yours${report.frame ? ": it holds a camera demo and a check" : ""}.</p>`}
   </div>`;
 }
 
@@ -66,6 +68,8 @@ function Tile({ label, value, note, tone }) {
 }
 
 function accuracyNote(report) {
+  const language = report.language_model;
+  if (language) return `Perplexity ${language.float_perplexity.toFixed(1)} → ${language.perplexity.toFixed(1)}`;
   const metric = report.evaluation?.labelled && leadingMetric(report.evaluation);
   if (metric) return `${metricName(metric.name)} ${format.share(metric.float)} → ${format.share(metric.kmodel)}`;
   return report.accuracy.length ? `Outputs are off by ${format.percent(worstError(report))}` : "No figures";
@@ -75,7 +79,7 @@ export function Verdict({ job, report }) {
   const { estimate, layers } = report;
   const onKpu = kpuLayers(report);
   const { tone, word } = LEVELS[verdictOf(report).level];
-  const pace = estimatedAt(report) ? `At ${estimatedAt(report)}` : estimate.latency_ms > 0 && `Up to ${format.rate(1000 / estimate.latency_ms)} runs a second`;
+  const pace = estimatedAt(report) ? `At ${estimatedAt(report)}` : estimate.latency_ms > 0 && `Up to ${format.rate(1000 / estimate.latency_ms)} ${report.language_model ? "tokens" : "runs"} a second`;
   return html`<section class="stack" aria-label="Verdict">
     <${Decision} job=${job} report=${report} />
     <div class="tiles">
