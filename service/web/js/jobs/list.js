@@ -41,7 +41,10 @@ function gist(job, jobs, schema) {
     const set = differences([{ ...job, options: {} }, job], schema).filter(({ name }) => TELLING.includes(name));
     return [job.calibration_files > 0 && format.counted(job.calibration_files, "file"), ...set.map(({ name, values }) => `${name} ${values[1]}`)].filter(Boolean).join(", ");
   }
-  const changes = differences([before, job], schema).map(({ name, values }) => `${name} ${values[1].replace(/ \(default\)$/, "")}`);
+  // An option that is no longer given may still be set by a preset, so its default is not claimed.
+  const { set = [], unset = [] } = Object.groupBy(differences([before, job], schema), ({ name, isFile }) => (isFile || name in job.options ? "set" : "unset"));
+  const changes = set.map(({ name, values }) => `${name} ${values[1].replace(/ \(default\)$/, "")}`);
+  if (unset.length) changes.push(`no longer given: ${unset.map(({ name }) => name).join(", ")}`);
   return changes.length ? `Changed: ${changes.join("; ")}` : "As the one before";
 }
 

@@ -68,7 +68,7 @@ function Tile({ label, value, note, tone }) {
 function accuracyNote(report) {
   const metric = report.evaluation?.labelled && leadingMetric(report.evaluation);
   if (metric) return `${metricName(metric.name)} ${format.share(metric.float)} → ${format.share(metric.kmodel)}`;
-  return report.accuracy.length ? `Outputs are off by ${format.percent(worstError(report))}` : "No figures";
+  return verdictOf(report).level === "unmeasured" || !report.accuracy.length ? "No figure to go by" : `Outputs are off by ${format.percent(worstError(report))}`;
 }
 
 export function Verdict({ job, report }) {
