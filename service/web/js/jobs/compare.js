@@ -21,7 +21,7 @@ const both = (sides, read) => read(sides[0]) != null && same(...sides.map(read))
 /** An error is a distance from one model, on the inputs that one set of files and options made. */
 function errorsCompare(sides, changes, schema) {
   const shapesInputs = ({ name, isFile }) =>
-    isFile ? name !== "quant scheme" : /^(photo_|audio_|samples_count)/.test(name) || (name !== "target" && !["quantisation", "output"].includes(schema.properties[name]?.group));
+    isFile ? name !== "quant scheme" : /^(photo_|audio_|samples_count)/.test(name) || (!["target", "preset"].includes(name) && !["quantisation", "output"].includes(schema.properties[name]?.group));
   return !changes.some(shapesInputs) && both(sides, ({ report }) => report.measurement?.measured_on);
 }
 
