@@ -49,7 +49,7 @@ def open_changed(page, server, job, change):
 
 
 def test_a_data_set_dropped_as_photos_calibrates_and_scores_and_its_boxes_are_drawn_in_place(page, server, tmp_path):
-    (tmp_path / "model.onnx").write_bytes(detector())
+    (tmp_path / "model.onnx").write_bytes(detector(author="Ultralytics"))
     choose_model(page, server, tmp_path / "model.onnx")
     drop(page, region(page, "Photos"), ultralytics(tmp_path / "pets", f"1 {LABEL}"))
     expect(region(page, "Evaluation set")).to_contain_text("3 files")
@@ -61,6 +61,8 @@ def test_a_data_set_dropped_as_photos_calibrates_and_scores_and_its_boxes_are_dr
         side = page.get_by_role("figure", name=title)
         expect(side).to_contain_text("dog")
         assert place(side.locator("rect"), side) == pytest.approx([0.1875, 0.375, 0.4375, 0.625], abs=0.01)
+    page.get_by_label("Try a photo").set_input_files(tmp_path / "pets/images/train/b.jpg")  # under the chosen preset
+    expect(page.get_by_role("article", name="b.jpg")).to_contain_text("Both find the same object.")
 
     page.get_by_role("link", name="Compile again with changes").click()
     expect(region(page, "Evaluation set")).to_contain_text("3 files from the earlier job")

@@ -1,13 +1,15 @@
 """The page, as someone with a model and some photos uses it."""
 
+import re
 import zipfile
 
 import pytest
 from playwright.sync_api import expect
 
 from service.client import Client
-from tests.evaluation.sets import brightest_channel
-from tests.service.web.actions import button, choose_model, compiled_job, open_tab, saved
+from tests.evaluation.sets import brightest_channel, write
+from tests.llm.decoders import QWEN3, write_folder
+from tests.service.web.actions import button, choose_model, compiled_job, drop, open_tab, region, saved
 from tests.user_files import FRAMES, kpuforge, save_convolution
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -28,21 +30,44 @@ def finished(server, classifier, example):
 def test_a_yolo_export_and_a_folder_give_the_command_lines_kmodel_with_nothing_typed(page, server, example, tmp_path):
     choose_model(page, server, example / "model.onnx")
     expect(page.get_by_text("float32 1 × 3 × 128 × 128")).to_be_visible()  # noqa: RUF001
-    expect(page.get_by_role("radio", name="YOLO detector")).to_be_checked()
+    expect(page.get_by_role("radio", name="Automatic")).to_be_checked()
     page.get_by_label("Choose a folder").set_input_files(example / "photos")
     expect(page.get_by_text("12 files")).to_be_visible()
     button(page, "Compile").press("Enter")
 
+    expect(page.get_by_text("Preset “yolo”, chosen automatically.")).to_be_visible()
     kmodel, local = saved(page, "Download kmodel"), tmp_path / "local.kmodel"
-    kpuforge("compile", "model.onnx", "--preset", "yolo", "--calibration", "photos", "-o", local, cwd=example)
+    kpuforge("compile", "model.onnx", "--calibration", "photos", "-o", local, cwd=example)
     assert kmodel.suggested_filename == "model.kmodel"
     assert kmodel.path().read_bytes() == local.read_bytes()
     assert zipfile.ZipFile(saved(page, "Board bundle").path()).read("model.kmodel") == local.read_bytes()
     expect(page.get_by_text("uint8 1 × 3 × 128 × 128")).to_be_visible()  # noqa: RUF001
 
 
+def test_a_language_models_folder_and_a_text_are_all_that_it_needs(page, server, tmp_path):
+    export = write_folder(tmp_path / "export", QWEN3, save_as_external_data=True, location="model.onnx_data")
+    text = (export / "text.txt").rename(tmp_path / "text.txt")
+    write(export, {"merges.txt": "a b", "vocab.json": "{}", "config.json": "{}"})
+    page.goto(server.url)
+    drop(page, region(page, "Model"), export)
+    expect(page.get_by_role("radio", name="Language model")).to_be_checked()
+    expect(region(page, "Model")).to_contain_text("Tokenizer: tokenizer.json")
+    page.get_by_label("Context length").fill("48")
+    drop(page, region(page, "Text"), text)
+    expect(region(page, "Text").get_by_role("status")).to_contain_text("1 file")
+    button(page, "Compile").click()
+    report = server.http.get(compiled_job(page, server)["links"]["report"]).json()
+    assert report["language_model"]["context_length"] == 48 and not report["warnings"]
+    agreement = f"the same next token as yours {report['language_model']['agreement']:.1%} of the time"
+    expect(region(page, "Verdict")).to_contain_text(re.compile(f"{agreement}.*Perplexity.*tokens a second"))
+    for tab, part in {"Layers": "table", "Graph": ".node", "Passes": "pre"}.items():
+        open_tab(page, tab)
+        expect(page.locator(part).first).to_be_visible()
+
+
 def test_a_failed_job_says_why_and_one_click_cures_it(page, server, tmp_path):
     choose_model(page, server, save_convolution(tmp_path / "small.onnx"))
+    page.get_by_role("radio", name="YOLO detector").check()
     page.get_by_text("Options", exact=True).click()
     page.get_by_label("input_shape", exact=True).fill("1, 8, eight")
     expect(page.get_by_text("“eight” is not a number.")).to_be_visible()

@@ -65,6 +65,19 @@ def test_an_open_first_axis_and_each_unnamed_one_get_a_row(page, server, tmp_pat
     assert report["estimate"]["sizes"] == {"frames": 6, "b_axis1": 9}
 
 
+def test_a_size_that_follows_from_others_is_not_asked_for_and_a_range_may_start_at_0(page, server, tmp_path):
+    text = "g (float[1,old] a, float[1,new] b, float[1,all] c) => (float[1,all] y) { d = Concat<axis=1>(a, b)  y = Add(c, d) }"
+    model = onnx.load_from_string(onnx_model(text))
+    model.graph.input[2].type.tensor_type.shape.dim[1].dim_param = "old + new"
+    onnx.save(model, tmp_path / "joined.onnx")
+    choose_model(page, server, tmp_path / "joined.onnx")
+    expect(page.get_by_role("group", name="Open sizes").locator("code")).to_have_text(["old", "new"])
+    give(page, "old", 0, 4)
+    give(page, "new", 2, 2)
+    button(page, "Compile").click()
+    assert compiled_job(page, server)["options"]["shape_bucket_range_info"] == {"old": [0, 4]}
+
+
 def test_options_follow_the_model(page, server, example, tmp_path):
     choose_model(page, server, save_convolution(tmp_path / "classifier.onnx", names=("x", "features", "y")))
     option(page, "mean").fill("(0.485, 0.456, 0.406)")
@@ -76,7 +89,16 @@ def test_options_follow_the_model(page, server, example, tmp_path):
     expect(page.get_by_text("is not used for this model: mean, std.")).to_be_visible()
     button(page, "Compile").click()
     options = shown_job(page, server)["options"]
-    assert not options.keys() & {"mean", "std"} and (options["schedule"], options["input_range"]) == ("serial", [0, 1])
+    assert not options.keys() & {"mean", "std"} and options["schedule"] == "serial"
+
+
+def test_what_is_emptied_under_a_preset_stays_empty(page, server, tmp_path):
+    choose_model(page, server, save_convolution(tmp_path / "small.onnx"))
+    page.get_by_role("radio", name="ImageNet classifier").check()
+    option(page, "mean").fill("")
+    button(page, "Compile").click()
+    options = shown_job(page, server)["options"]
+    assert (options["mean"], options["std"]) == ([], [0.229, 0.224, 0.225])
 
 
 def test_folders_whose_files_have_equal_names_and_sizes_both_count_but_not_one_twice(page, server, tmp_path):

@@ -58,6 +58,6 @@ export function ModelStep({ draft, options, findsSizes, onFiles, onEdit }) {
       <${FileButton} onFiles=${onFiles} multiple>${model ? "Change model" : "Choose a model"}<//>
     <//>
     ${modelProblem && html`<${Notice} tone="bad">${modelProblem}${model && `\nThe model is still ${model.name}.`}<//>`}
-    ${model && html`<${options.context_length ? LanguageNeeds : Findings} ...${{ draft, options, findsSizes, onFiles, onEdit }} />`}
+    ${model && html`<${options.preset === "llm" || options.context_length ? LanguageNeeds : Findings} ...${{ draft, options, findsSizes, onFiles, onEdit }} />`}
   </section>`;
 }

@@ -21,7 +21,7 @@ export function useTyped(value, show, read, onChange) {
   return { ...(typed && same(typed.value, value) ? typed : { text: show(value) }), type };
 }
 
-function TextInput({ schema, value = null, onChange, ...attributes }) {
+export function TextInput({ schema, value = null, onChange, ...attributes }) {
   const form = textForm(schema);
   const current = useTyped(value, (given) => (given === null ? "" : form.show(given)), (text) => (text.trim() ? form.read(text) : null), onChange);
   const hint = ["string", "number"].includes(typeof schema.default) ? String(schema.default) : form.hint;
