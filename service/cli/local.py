@@ -2,14 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import compiler
 from compiler.options import CompileOptions
 from service.cli.progress import OnProgress
-
-if TYPE_CHECKING:
-    from compiler.report.summary import ModelSummary
 
 
 class Data(NamedTuple):
@@ -24,11 +21,6 @@ class LocalCompile:
     def __init__(self, model: Path) -> None:
         self._model = model
         self._dumps: dict[str, str] = {}
-
-    def inspect(self) -> "ModelSummary":
-        from compiler.importers import inspect_model
-
-        return inspect_model(self._model)
 
     def run(self, options: CompileOptions, data: Data, on_progress: OnProgress) -> tuple[bytes, dict[str, Any]]:
         self._options = options
@@ -52,5 +44,5 @@ class LocalCompile:
         from service.bundle import build_bundle
 
         result = self._result
-        options = self._options.model_dump(mode="json", exclude_defaults=True)
+        options = self._options.model_dump(mode="json", exclude_unset=True)
         return build_bundle(result.kmodel, result.report, options, result.quant_scheme, result.sample_npz())

@@ -29,10 +29,14 @@ def describe_port(port: Mapping[str, Any]) -> str:
     return f"{printable(port['name'])}: {port['dtype']}[{', '.join(map(str, port['shape']))}]"
 
 
-def summary(report: Mapping[str, Any], output: Path) -> str:
+def summary(report: Mapping[str, Any], output: Path | None) -> str:
     layers = report["layers"]
     on_kpu = sum(layer["placement"] == "kpu" for layer in layers)
-    rows = [("input", describe_port(port)) for port in report["inputs"]]
+    preset, task = report.get("preset"), report.get("task")
+    rows = [("preset", f"{preset['name']}. {preset['reason']}")] if preset else []
+    if task:
+        rows.append(("task", task["name"] + f", {task['classes']} classes" * ((task["classes"] or 0) > 1)))
+    rows += [("input", describe_port(port)) for port in report["inputs"]]
     rows += [("output", describe_port(port)) for port in report["outputs"]]
     rows.append(("layers", f"{on_kpu} on the KPU, {len(layers) - on_kpu} on the CPU"))
     rows.append(("latency", f"{report['estimate']['latency_ms']:.2f} ms (estimated, not measured on a board)"))
@@ -53,5 +57,5 @@ def summary(report: Mapping[str, Any], output: Path) -> str:
     if verdict:
         rows.append(("verdict", f"{verdict['level']}. {printable(verdict['reason'])}"))
     lines = [f"warning: {printable(warning)}" for warning in report["warnings"] if warning != verdict.get("reason")]
-    lines.append(f"Wrote {output} ({report['kmodel_bytes']:,} bytes)")
+    lines.append(f"{f'Wrote {output}' if output else 'Made a kmodel'} ({report['kmodel_bytes']:,} bytes)")
     return "\n".join(lines + [f"  {label:<9}{text}" for label, text in rows])

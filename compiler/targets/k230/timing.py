@@ -8,7 +8,7 @@ at three grains, and each is a sum of the one below it:
 - A layer whose formats are known: `Layer.cycles` counts its steps without making them.
 - A node, before anything is quantised: `KpuOp.cycles` counts them from its shapes alone.
 
-All results are cycles of the KPU's clock.
+All results are cycles of the KPU's clock. `compiler/timing_profile.py` may replace a rate, so read each at its use.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ STEP_CYCLES = 8
 """To start any step."""
 MFU_ELEMENTS_PER_CYCLE = 16
 PDP0_TAPS_PER_CYCLE = 3
+AI2D_PIXELS_PER_CYCLE = 1
 LAUNCH_SECONDS = 65e-6
 """One call of a KPU function: its output buffers, cache upkeep, start and interrupt."""
 LAUNCH_CYCLES = LAUNCH_SECONDS * CLOCK_HZ
@@ -83,7 +84,7 @@ def pdp0_step(results: int, taps: int, source_pixels: int) -> int:
 
 def mfu_work(elements: int) -> int:
     """For ACT1, the elements that it makes; for a pool, those that its windows read."""
-    return elements // MFU_ELEMENTS_PER_CYCLE
+    return int(elements // MFU_ELEMENTS_PER_CYCLE)
 
 
 def mfu_step(work: int, *glb_beats: int) -> int:
@@ -92,7 +93,7 @@ def mfu_step(work: int, *glb_beats: int) -> int:
 
 def ai2d_step(pixels: int) -> int:
     """For up to four planes at once."""
-    return pixels + STEP_CYCLES
+    return int(pixels / AI2D_PIXELS_PER_CYCLE) + STEP_CYCLES
 
 
 def with_weights(computing: float, weight_bytes: float) -> float:
