@@ -98,7 +98,7 @@ def compile_model(
 def _import(model: Path | bytes, options: CompileOptions, data: Any) -> tuple[ImportedModel, CompileOptions, Preset]:
     source = read_model(model)
     options, preset = with_preset(options, source, data)
-    return import_model(source, options), options, preset
+    return import_model(model, options, source), options, preset
 
 
 class _Built(NamedTuple):

@@ -44,15 +44,15 @@ class ImportedModel:
     nodes: Sequence[ImportedNode] = ()
 
 
-def import_model(model: Path | bytes | SourceModel, options: CompileOptions) -> ImportedModel:
-    """Raises CompileError."""
-    source = model if isinstance(model, SourceModel) else read_model(model)
+def import_model(model: Path | bytes, options: CompileOptions, source: SourceModel | None = None) -> ImportedModel:
+    """`source` is the model, if it has been read already. It serves one translation. Raises CompileError."""
+    source = source or read_model(model)
     shapes, warnings = resolve_shapes(source.inputs, options)
     translation = translate(source, shapes, options.output_names)
 
     def attempt(ranges: Ranges) -> Translation:
         stepped = options.model_copy(update={"shape_bucket_range_info": ranges})
-        return translate(_read(model), resolve_shapes(source.inputs, stepped)[0], options.output_names)
+        return translate(read_model(model), resolve_shapes(source.inputs, stepped)[0], options.output_names)
 
     if found := find_steps(options.shape_bucket_range_info, translation, attempt):
         translation = attempt(found)
