@@ -56,7 +56,7 @@ class ModelFile:
 def open_model(model: Path | bytes) -> ModelFile:
     """The format is told by content, never by the file's name."""
     data = model if isinstance(model, bytes) else _read(model)
-    neighbours = _no_neighbours if isinstance(model, bytes) else _in_folder(model.parent)
+    neighbours = _no_neighbours if isinstance(model, bytes) else in_folder(model.parent)
     if data.startswith(b"PK") and data[4:8] != b"TFL3":
         data, neighbours = _unzip(data)
     if data[4:8] == b"TFL3":
@@ -104,7 +104,7 @@ def _outside(location: str) -> CompileError:
     )
 
 
-def _in_folder(folder: Path) -> OpenNeighbour:
+def in_folder(folder: Path) -> OpenNeighbour:
     def open_neighbour(location: str) -> BinaryIO:
         try:
             path = (folder / _relative(location)).resolve()

@@ -1,0 +1,132 @@
+"""Calibration text, and the tokenizer that turns it into windows of one context each."""
+
+from __future__ import annotations
+
+import codecs
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from compiler.calibration.files import File, Finder, blamed_on
+from compiler.errors import CompileError
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+TOKENIZER = "tokenizer.json"
+SETTINGS = ("generation_config.json", "config.json")
+"""Files that may say which tokens end a text."""
+MAX_JSON_BYTES = 64 << 20
+MAX_TEXT_BYTES = 1 << 20
+"""What is read of all the texts together. Far less is used."""
+FITTING_TOKENS, HELD_TOKENS = 4096, 512
+LEAST_TOKENS, ENOUGH_TOKENS = 16, 1024
+HELD_SHARE = 4
+"""At most one token in this many is held back."""
+_USUAL_ENDS = ("<|endoftext|>", "<|im_end|>", "</s>", "<|end_of_text|>", "<|eot_id|>")
+
+
+class Text(NamedTuple):
+    fitting: np.ndarray
+    """[windows, context]. A text too short for one window is repeated."""
+    held: np.ndarray
+    """[windows, tokens]: for measuring, and no part of `fitting`."""
+    end_tokens: tuple[int, ...]
+    warnings: list[str]
+
+
+def parse_tokenizer(data: bytes, label: str) -> Tokenizer:
+    from tokenizers import Tokenizer
+
+    try:
+        settings = json.loads(data)
+        return Tokenizer.from_str(json.dumps(settings | {"truncation": None, "padding": None}))
+    except Exception as error:  # the library raises nothing narrower
+        raise CompileError(
+            f'"{label}" is not a tokenizer of the `tokenizers` library ({str(error)[:200]}). '
+            f"Give the {TOKENIZER} that came with the model."
+        ) from None
+
+
+def read_text(calibration: Any, beside_model: Sequence[Path], context: int, vocabulary: int) -> Text:
+    """The tokenizer and the settings may lie among the calibration files too, where they count first."""
+    sources = calibration if isinstance(calibration, list | tuple) else [] if calibration is None else [calibration]
+    if not all(isinstance(source, str | Path) for source in sources):
+        raise CompileError("A language model is calibrated on text: give the path of a text file, not arrays.")
+    with ExitStack() as stack:
+        finder = Finder(stack)
+        files = [file for path in (*sources, *beside_model) for file in finder.find(Path(path))]
+        named = {_name(file): file for file in reversed(files)}
+        texts = [file for file in files if _name(file) not in (TOKENIZER, *SETTINGS)]
+        if not texts:
+            raise CompileError(
+                "A language model needs calibration text: a few pages like those that it will read and write."
+            )
+        if TOKENIZER not in named:
+            raise CompileError(
+                f"There is no {TOKENIZER} beside the model. Put it there, in the model's zip, or among the "
+                "calibration files."
+            )
+        tokenizer = parse_tokenizer(_read(named[TOKENIZER], MAX_JSON_BYTES), named[TOKENIZER].label)
+        ends = _end_tokens([_read(named[name], MAX_JSON_BYTES) for name in SETTINGS if name in named], tokenizer)
+        text = "\n".join(_decoded(file, max(MAX_TEXT_BYTES // len(texts), 256)) for file in texts)
+    tokens = np.array(tokenizer.encode(text, add_special_tokens=False).ids, np.int64)
+    if len(tokens) < LEAST_TOKENS:
+        raise CompileError(f"The calibration text has {len(tokens)} tokens. Give a few pages: {ENOUGH_TOKENS} or more.")
+    if tokens.max() >= vocabulary:
+        raise CompileError(
+            f"The tokenizer gives the token {tokens.max()}, but the model has {vocabulary} embeddings. "
+            f"Use the {TOKENIZER} that came with the model."
+        )
+    first = tokenizer.encode("a").ids
+    opening = first[: first.index(tokenizer.encode("a", add_special_tokens=False).ids[0])] if first else []
+    short = f"The calibration text has only {len(tokens)} tokens. Give {ENOUGH_TOKENS} or more, and varied ones."
+    return Text(*_windows(tokens, opening, context), ends, [short] * (len(tokens) < ENOUGH_TOKENS))
+
+
+def _name(file: File) -> str:
+    return PurePosixPath(file.label).name.lower()
+
+
+def _read(file: File, limit: int) -> bytes:
+    with blamed_on(file.label), file.open() as stream:
+        return stream.read(limit)
+
+
+def _decoded(file: File, limit: int) -> str:
+    data = _read(file, limit)
+    encoding = "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+    with suppress(UnicodeDecodeError):
+        text = codecs.getincrementaldecoder(encoding)().decode(data)  # the limit may cut a character
+        if "\0" not in text:
+            return text.replace("\r\n", "\n").replace("\r", "\n").strip("\n")
+    raise CompileError(f'Calibration data "{file.label}" is not text. A language model needs text, saved as UTF-8.')
+
+
+def _end_tokens(settings: Sequence[bytes], tokenizer: Tokenizer) -> tuple[int, ...]:
+    for data in settings:
+        with suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            return tuple(np.array(json.loads(data)["eos_token_id"], np.int32).ravel().tolist())
+    encoded = (tokenizer.encode(name, add_special_tokens=False).ids for name in _USUAL_ENDS)
+    return tuple(ids[0] for ids in encoded if len(ids) == 1)
+
+
+def _windows(tokens: np.ndarray, opening: list[int], context: int) -> tuple[np.ndarray, np.ndarray]:
+    """Both kinds are spread over the whole text. Each starts with the tokens that the tokenizer puts before a text."""
+
+    def opened(pieces: Sequence[np.ndarray]) -> np.ndarray:
+        return np.stack([np.r_[opening, piece].astype(np.int64)[: len(piece)] for piece in pieces])
+
+    length = min(context, len(tokens) // HELD_SHARE)
+    count = max(min(HELD_TOKENS, len(tokens) // HELD_SHARE) // length, 1)
+    starts = [(2 * index + 1) * len(tokens) // (2 * count) - length // 2 for index in range(count)]
+    held = np.array(starts)[:, None] + np.arange(length)
+    rest = np.delete(tokens, held.ravel())
+    rest = np.resize(rest, max(len(rest), context))
+    count = max(min(FITTING_TOKENS, len(rest)) // context, 1)
+    fitting = [rest[start : start + context] for start in np.linspace(0, len(rest) - context, count).astype(int)]
+    return opened(fitting), opened(list(tokens[held]))
