@@ -61,6 +61,12 @@ class CompileOptions(Preprocessing):
     target: Literal["k230", "cpu"] = _option("k230", "model", "k230 uses the KPU; cpu emits StackVM code only.")
     input_shapes: dict[str, list[int | str]] = _option({}, "model", "Fixes or names open dimensions, by input name.")
     output_names: list[str] = _option([], "model", "Cut the model at these tensors.")
+    task: Literal["auto", "classify", "detect", "segment", "pose", "obb", "semantic", "other"] = _option(
+        "auto", "model", "What the model does, if its metadata and outputs do not say. It chooses the metric."
+    )
+    class_names: list[str] = _option([], "model", "In the model's order, in place of those in its metadata.")
+    state: dict[str, str] = _option({}, "model", "For each input that the caller feeds back, the output that feeds it.")
+    state_initial: dict[str, float] = _option({}, "model", "What fills a state input at the first step, if not 0.")
 
     preprocess: bool = _option(False, "preprocess", "Build the preprocessing options into the kmodel.")
     output_layout: Layout = _option("", "preprocess", "Transpose the outputs to this layout.")
@@ -74,14 +80,28 @@ class CompileOptions(Preprocessing):
     finetune_weights_method: Literal["Compensate", "NoFineTuneWeights", "UseSquant", "UseAdaRound"] = _option(
         "Compensate", "quantisation", "Weight rounding. UseSquant and UseAdaRound both mean Compensate."
     )
-    samples_count: Size | None = _option(None, "quantisation", "Use at most this many calibration samples.")
-    target_cosine: float | None = _option(
-        None, "quantisation", "Raise sensitive layers to int16 until every output reaches this.", gt=0, le=1
-    )
-    int16_budget: float = _option(
-        0.1,
+    samples_count: Size | None = _option(None, "quantisation", "Use at most this many samples, spread over the set.")
+    photo_fit: Literal["auto", "stretch", "letterbox", "crop"] = _option(
+        "auto",
         "quantisation",
-        "Share of the estimated latency to spend on int16 for the most sensitive activations; 0 for none.",
+        "How photos fill the input, as on the board. auto letterboxes for detectors, crops for classifiers, "
+        "and stretches otherwise.",
+    )
+    photo_fill: int = _option(128, "quantisation", "Grey level below or beside a letterboxed photo.", ge=0, le=255)
+    audio_rate: int | None = _option(
+        None, "quantisation", "The model's sample rate in Hz. WAV files are resampled to it.", ge=1000, le=384_000
+    )
+    audio_hop: Size | None = _option(
+        None, "quantisation", "Audio samples from one window to the next, if they overlap."
+    )
+    target_cosine: float | None = _option(
+        None, "quantisation", "Raise sensitive layers to int16 until each part of each output reaches this.", gt=0, le=1
+    )
+    int16_budget: float | None = _option(
+        None,
+        "quantisation",
+        "Share of the estimated latency to spend on int16 where it helps most; 0 for none. By default 0.15, or up to "
+        "0.6 for a model that needs it.",
         ge=0,
         le=10,
     )
@@ -107,7 +127,7 @@ class CompileOptions(Preprocessing):
     )
     dump_ir: bool = _option(False, "output", "Keep the graph after each pass.")
     dump_asm: bool = _option(False, "output", "Keep listings of the KPU and StackVM code.")
-    verify: bool = _option(False, "output", "Run the kmodel on the vendor's simulator and report the cosine.")
+    verify: bool = _option(False, "output", "Repeat the measurement on the vendor's simulator.")
 
 
 def parse_options(source: bytes | str | Mapping[str, Any]) -> CompileOptions:

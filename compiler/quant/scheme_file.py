@@ -25,6 +25,7 @@ from compiler.quant.scheme import Rounding, Scheme, TensorRange
 MAX_FILE_BYTES, MAX_UNPACKED_BYTES = 256 << 20, 1 << 30
 TYPES = {"u8": "uint8", "i8": "int8", "i16": "int16", "f16": "float16", "f32": "float32"}
 NAMES_SHOWN = 10
+MAX_ROOM = 1024
 Number = Annotated[float, Field(ge=-3.5e38, le=3.5e38)]
 
 
@@ -54,6 +55,7 @@ class _Rounding(_Strict):
     Steps: Base64Bytes
     """zlib of an int8 for each weight."""
     Bias: Base64Bytes
+    Stretch: Base64Bytes = b""
 
 
 class _Extension(_Strict):
@@ -62,6 +64,7 @@ class _Extension(_Strict):
     Focus: dict[str, Base64Bytes]
     Rescaled: list[str]
     Roundings: dict[str, _Rounding]
+    Room: dict[str, Base64Bytes] = {}
 
 
 class _File(_Strict):
@@ -69,27 +72,36 @@ class _File(_Strict):
     Kpuforge: _Extension | None = None
 
 
-def read_scheme(source: Path | bytes, graphs: Iterable[Graph], strict: bool) -> tuple[Scheme, list[str]]:
-    """The scheme, and warnings about names that none of `graphs` has."""
-    parsed = _parse(source)
-    nodes = [node for graph in graphs for node in graph.nodes]
-    weights = {node.name for node in nodes if node.is_const}
-    entries = {entry.Name: entry for entry in reversed(parsed.Outputs)}  # the first of a doubled name wins
-    ranges = {name: _range(entry) for name, entry in entries.items()}
-    scheme = Scheme(
-        tensors={name: range for name, range in ranges.items() if name not in weights},
-        types={name: TYPES[entry.DataType] for name, entry in entries.items()},
-        weights={name: range for name, range in ranges.items() if strict and name in weights},
-    )
-    if own := parsed.Kpuforge:
-        focus = {name: _floats(rows, 3).reshape(3, -1) for name, rows in own.Focus.items()}
-        roundings, rescaled = _roundings(own.Roundings), tuple(own.Rescaled)
-        scheme = replace(scheme, roundings=roundings, focus=focus, rescaled=rescaled, measured=own.Measured)
-    names = {node.name for node in nodes} - {""}
-    unknown = [entry.Name for entry in parsed.Outputs if not _is_of(entry, names)]
-    if not unknown:
+class SchemeFile:
+    """A user's file, read and checked. Until `matched` has seen the graphs, weights count among its tensors."""
+
+    def __init__(self, source: Path | str | bytes) -> None:
+        self._parsed = parsed = _parse(Path(source) if isinstance(source, str) else source)
+        entries = {entry.Name: entry for entry in reversed(parsed.Outputs)}  # the first of a doubled name wins
+        self.scheme = Scheme(
+            tensors={name: _range(entry) for name, entry in entries.items()},
+            types={name: TYPES[entry.DataType] for name, entry in entries.items()},
+        )
+        if own := parsed.Kpuforge:
+            focus = {name: _floats(rows, 3).reshape(3, -1) for name, rows in own.Focus.items()}
+            roundings, rescaled = _roundings(own.Roundings), tuple(own.Rescaled)
+            room = {name: _floats(factors).clip(1, MAX_ROOM) for name, factors in own.Room.items()}
+            self.scheme = replace(
+                self.scheme, roundings=roundings, focus=focus, rescaled=rescaled, room=room, measured=own.Measured
+            )
+
+    def matched(self, graphs: Iterable[Graph], strict: bool) -> tuple[Scheme, list[str]]:
+        """The scheme, and warnings about names that none of `graphs` has."""
+        nodes, ranges = [node for graph in graphs for node in graph.nodes], self.scheme.tensors
+        weights, names = {node.name for node in nodes if node.is_const}, {node.name for node in nodes} - {""}
+        scheme = replace(
+            self.scheme,
+            tensors={name: range for name, range in ranges.items() if name not in weights},
+            weights={name: range for name, range in ranges.items() if strict and name in weights},
+        )
+        if unknown := [entry.Name for entry in self._parsed.Outputs if not _is_of(entry, names)]:
+            return scheme, [f"The quant scheme names tensors that the model lacks: {with_nearest(unknown, names)}."]
         return scheme, []
-    return scheme, [f"The quant scheme names tensors that the model lacks: {with_nearest(unknown, names)}."]
 
 
 def _is_of(entry: _Entry, names: set[str]) -> bool:
@@ -150,12 +162,17 @@ def _roundings(entries: Mapping[str, _Rounding]) -> dict[str, Rounding]:
             raise CompileError(f'The quant scheme\'s rounding of "{name}" is damaged. Export it again.') from None
         if (room := room - len(steps)) < 0:
             raise CompileError(f"The quant scheme's roundings unpack to over {MAX_UNPACKED_BYTES >> 20} MiB.")
-        roundings[name] = Rounding(entry.Checksum, np.frombuffer(steps, I8), _floats(entry.Bias))
+        bias, stretch = _floats(entry.Bias), _floats(entry.Stretch).clip(1, 2)
+        roundings[name] = Rounding(entry.Checksum, np.frombuffer(steps, I8), bias, *[stretch] * (len(stretch) == len(bias)))
     return roundings
 
 
 def _text(data: bytes) -> str:
     return base64.b64encode(data).decode()
+
+
+def _of(values: np.ndarray) -> str:
+    return _text(values.astype("<f4").tobytes())
 
 
 def _entry(name: str, dtype: str, low: Iterable[float], high: Iterable[float], by_channel: bool) -> dict[str, Any]:
@@ -178,16 +195,17 @@ def write_scheme(scheme: Scheme, weights: Mapping[str, np.ndarray], defaults: tu
         rows = array.reshape(len(array) if by_channel else 1, -1)
         entries.append(_entry(name, scheme.types.get(name, defaults[1]), rows.min(1), rows.max(1), by_channel))
     roundings = {
-        name: {"Checksum": checksum, "Steps": _text(_packed(steps)), "Bias": _text(bias.astype("<f4").tobytes())}
-        for name, (checksum, steps, bias) in scheme.roundings.items()
+        name: {"Checksum": checksum, "Steps": _text(_packed(steps)), "Bias": _of(bias), "Stretch": _of(stretch)}
+        for name, (checksum, steps, bias, stretch) in scheme.roundings.items()
     }
-    focus = {name: _text(rows.astype("<f4").tobytes()) for name, rows in scheme.focus.items()}
+    focus, room = ({name: _of(values) for name, values in named.items()} for named in (scheme.focus, scheme.room))
     extension = {
         "Version": 1,
         "Measured": scheme.measured,
         "Focus": focus,
         "Rescaled": scheme.rescaled,
         "Roundings": roundings,
+        "Room": room,
     }
     lines = ",\n".join("  " + json.dumps(entry) for entry in entries)
     return f'{{"Version": "1.0", "Model": null, "Outputs": [\n{lines}\n],\n"Kpuforge": {json.dumps(extension)}}}\n'

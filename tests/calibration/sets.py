@@ -4,6 +4,7 @@ import io
 import zipfile
 
 import numpy as np
+from PIL import Image
 
 from compiler.calibration import open_samples
 from compiler.ir.graph import Graph
@@ -42,6 +43,12 @@ def written(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
     return folder
+
+
+def scene(seed, size=(24, 16)):
+    """A photo that differs from every other seed's."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (3, 4, 3), np.uint8)
+    return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
 
 
 def waves(count, *shape):

@@ -61,9 +61,22 @@ def test_no_sources_give_no_samples():
     assert len(opened([], IMAGE)) == 0
 
 
-def test_samples_count_takes_the_first_and_reads_no_further(tmp_path):
-    samples = opened([written(tmp_path, {"a.npy": saved(np.save, DATA), "b.npy": b"bad"})], IMAGE, samples_count=3)
-    np.testing.assert_array_equal([x for (x,) in samples], DATA[:3])
+def test_samples_count_spreads_over_the_set(tmp_path):
+    data = waves(9, 1, 3, 8, 6)
+    files = {"a.npy": saved(np.save, data[:6]), "b.npy": saved(np.save, data[6:])}
+    samples = opened([written(tmp_path, files)], IMAGE, samples_count=3)
+    np.testing.assert_array_equal([x for (x,) in samples], data[[0, 4, 8]])
+
+
+@pytest.mark.parametrize("nested", [[list(DATA)], [[x] for x in DATA], DATA[None], DATA[:, None]])
+def test_arrays_may_be_nested_as_in_nncase_scripts(nested):
+    np.testing.assert_array_equal([x for (x,) in opened(nested, IMAGE)], DATA)
+
+
+def test_a_list_for_each_input_is_told_from_a_list_for_each_sample():
+    a, b, graph = waves(2, 1, 4), waves(2, 1, 6), model(a=(1, 4), b=(1, 6))
+    for nested in ([list(a), list(b)], [[a[0], b[0]], [a[1], b[1]]]):
+        np.testing.assert_equal(list(opened(nested, graph)), [[a[0], b[0]], [a[1], b[1]]])
 
 
 def test_arrays_go_to_inputs_by_name_and_the_rest_is_reported(tmp_path):

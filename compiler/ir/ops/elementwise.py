@@ -121,9 +121,11 @@ ORDERED: dict[str, Callable[..., Any]] = {
     "prelu": lambda x, slope: np.maximum(x, 0) + np.minimum(x, 0) * slope,
 }
 COMPARISONS: dict[str, Callable[..., Any]] = {"equal": np.equal, "less": np.less, "less_equal": np.less_equal}
+SINGULAR = {"log": 0, "rsqrt": 0, "pow": 0, "div": 1}
+"""Ops that may be infinite where an operand is 0, with that operand's position."""
 
 for _name, _meaning in UNARY.items():
-    define(_name, same_type, _meaning, elementwise=True)
+    define(_name, same_type, _meaning, elementwise=True, on_grid=_name == "fake_quant")
 for _name, _meaning in (COMMUTATIVE | ORDERED).items():
     define(_name, _binary_type, _meaning, elementwise=True)
 for _name, _meaning in COMPARISONS.items():
@@ -132,4 +134,4 @@ define("where", _where_type, np.where, elementwise=True)
 define("cast", lambda x, dtype: TensorType(dtype, x.shape), lambda x, dtype: x.astype(dtype), elementwise=True)
 # One scale and zero point for the whole tensor.
 define("quantize", lambda x, scale, zero, dtype: TensorType(dtype, x.shape), _quantize, elementwise=True)
-define("dequantize", lambda x, scale, zero: TensorType(F32, x.shape), _dequantize, elementwise=True)
+define("dequantize", lambda x, scale, zero: TensorType(F32, x.shape), _dequantize, elementwise=True, on_grid=True)

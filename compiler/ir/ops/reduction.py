@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from compiler.ir.dims import lowest
+from compiler.ir.graph import Node
+from compiler.ir.ops.build import make
 from compiler.ir.ops.layout import with_axis
 from compiler.ir.ops.registry import define, require
 from compiler.ir.types import I64, TensorType
@@ -59,6 +61,21 @@ def _layer_norm(x: np.ndarray, scale: np.ndarray, bias: np.ndarray, axis: int, e
     return centred / np.sqrt((centred * centred).mean(axes, keepdims=True) + epsilon) * scale + bias
 
 
+def _rms_norm(x: np.ndarray, axis: int, epsilon: float) -> np.ndarray:
+    return x / np.sqrt((x * x).mean(tuple(range(axis, x.ndim)), keepdims=True) + epsilon)
+
+
+def _over_rms(x: Node, axis: int, epsilon: float) -> Node:
+    squares = make("reduce", make("mul", x, x), kind="mean", axes=range(axis, x.rank))
+    return make("mul", x, make("rsqrt", make("add", squares, epsilon)))
+
+
+def _layer_norm_parts(node: Node) -> Node:
+    x, scale, bias = node.inputs
+    centred = make("sub", x, make("reduce", x, kind="mean", axes=range(node["axis"], x.rank)))
+    return make("add", make("mul", _over_rms(centred, **node.attrs), scale), bias)
+
+
 def _top_k_type(x: TensorType, k: int, axis: int, largest: bool) -> TensorType:
     """The indices, best first; of equal values the earlier comes first."""
     require(0 < k <= lowest(_along(x, axis).shape[axis]), f"it cannot take {k} of {x.shape[axis]} values")
@@ -79,6 +96,7 @@ define(
 )
 define("softmax", _along, _softmax)
 define("log_softmax", _along, _log_softmax)
-define("layer_norm", _layer_norm_type, _layer_norm)
+define("layer_norm", _layer_norm_type, _layer_norm, normalises=True, parts=_layer_norm_parts)
+define("rms_norm", _along, _rms_norm, normalises=True, parts=lambda node: _over_rms(*node.inputs, **node.attrs))
 define("cumsum", _along, lambda x, axis: np.cumsum(x, axis))
 define("top_k", _top_k_type, _top_k, {"largest": True})

@@ -78,4 +78,8 @@ def _lower(node: Node) -> Node:
         # The float16 kernels round after every step, and several are missing.
         widened = [make("cast", x, dtype=F32) if x.dtype == F16 else x for x in node.inputs]
         return make("cast", make(node.op, *widened, **node.attrs), dtype=node.dtype)
-    return RULES[node.op](node)
+    return (RULES.get(node.op) or OPS[node.op].parts or _unknown)(node)
+
+
+def _unknown(node: Node) -> Node:
+    raise AssertionError(f"{node} has neither a kernel nor parts")

@@ -5,41 +5,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from compiler.ir.graph import Graph, Node
-from compiler.ir.ops.registry import define
-from compiler.ir.types import F16, F32, TensorType
+from compiler.quant.fused_ops import on_kpu
 from compiler.targets.k230 import hardware as hw
-from compiler.targets.k230.arithmetic import half
-
-
-def _crossing_type(x: TensorType, type: TensorType) -> TensorType:
-    return type
-
-
-def _enter(x: np.ndarray, type: TensorType) -> np.ndarray:
-    x = x.reshape(type.fixed_shape).astype(F32, copy=False)
-    return half(np.clip(x, -hw.FP16_MAX, hw.FP16_MAX)) if type.dtype == F16 else x
-
-
-def _leave(x: np.ndarray, type: TensorType) -> np.ndarray:
-    return x.reshape(type.fixed_shape)
-
-
-define("to_kpu", _crossing_type, _enter)
-define("from_kpu", _crossing_type, _leave)
-
-
-def on_kpu(graph: Graph) -> set[Node]:
-    """The nodes whose values the KPU holds."""
-    inside: set[Node] = set()
-    for node in graph.nodes:
-        if node.op == "to_kpu" or (node.op != "from_kpu" and any(x in inside for x in node.inputs)):
-            inside.add(node)
-    return inside
 
 
 @dataclass
@@ -51,12 +22,18 @@ class Region:
     outputs: dict[Node, None] = field(default_factory=dict)
 
 
+def launches_before(graph: Graph, inside: Container[Node]) -> dict[Node, int]:
+    """How many launches must have ended before each node can start. KPU nodes with equal counts can share a launch."""
+    counts: dict[Node, int] = {}
+    for node in graph.nodes:
+        counts[node] = max((counts[x] + (x in inside and node not in inside) for x in node.inputs), default=0)
+    return counts
+
+
 def partition(graph: Graph) -> list[Region]:
     """As few regions as the CPU's nodes allow, in the order in which they can run."""
     inside = on_kpu(graph)
-    trips: dict[Node, int] = {}  # how many functions must have ended before a node can start
-    for node in graph.nodes:
-        trips[node] = max((trips[x] for x in node.inputs), default=0) + (node.op == "from_kpu")
+    trips = launches_before(graph, inside)
     members: dict[int, list[Node]] = {}
     for node in graph.nodes:
         if node.op == "from_kpu" or (node in inside and node.op != "to_kpu"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +12,12 @@ from compiler.ir.dims import Sizes
 from compiler.ir.graph import Graph, Node, post_order
 from compiler.ir.ops import OPS, evaluate, run
 from compiler.ir.ops.evaluator import apply, sizes_of
-from compiler.ir.types import F32, I8
+from compiler.ir.types import F16, F32, I8
+from compiler.quant.clipping import ClippedValues
 from compiler.quant.statistics import Sample
-from compiler.targets.k230.precision.formats import is_move
+from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230.arithmetic import half
+from compiler.targets.k230.precision.formats import Format, is_move
 from compiler.targets.k230.precision.lowering import Lowered
 
 
@@ -26,9 +30,9 @@ def integer_step(node: Node, operands: list[np.ndarray], sizes: Sizes | None = N
         return apply(node, [operands[0].view(np.uint8)]).astype(F32)
     if node.op == "from_kpu" and node.dtype == I8:
         return operands[0].astype(np.uint8).view(I8).reshape(node.type.fixed_shape)
-    if node.op == "to_kpu" or (
-        node.op in ("reshape", "slice", "concat") and any(x.dtype != node.dtype for x in operands)
-    ):
+    if node.op == "to_kpu" and node.dtype == F16:
+        return half(np.clip(operands[0].reshape(node.type.fixed_shape).astype(F32), -hw.FP16_MAX, hw.FP16_MAX))
+    if node.op == "to_kpu" or (OPS[node.op].view and any(x.dtype != node.dtype for x in operands)):
         return OPS[node.op].meaning(*operands, **node.attrs) if node.type.is_static else apply(node, operands, sizes)
     return apply(node, operands, sizes)
 
@@ -36,6 +40,19 @@ def integer_step(node: Node, operands: list[np.ndarray], sizes: Sizes | None = N
 def integer_outputs(lowered: Lowered, sample: Sample) -> list[np.ndarray]:
     """What the kmodel should give."""
     return evaluate(lowered.graph, sample, integer_step)
+
+
+def float_outputs(
+    fake: Graph, sample: Sample, formats: Mapping[Node, Format], clipped: ClippedValues
+) -> list[np.ndarray]:
+    """What the float model gives. On the way, counts the operands' values that `formats` cannot hold."""
+
+    def step(node: Node, operands: list[np.ndarray], sizes: Sizes) -> np.ndarray:
+        if node.op == "kpu_operand" and node in formats:
+            clipped.add(node["tensor"], operands[0], *formats[node].ends())
+        return apply(node, operands, sizes)
+
+    return evaluate(fake, sample, step)
 
 
 @dataclass(frozen=True)
