@@ -12,7 +12,7 @@ from compiler.errors import CompileError
 from compiler.executor.errors import ExecutionError, NotExecutable
 from compiler.executor.signature import checked_inputs
 from compiler.executor.stackvm import Program, Value, decode_program, interpret
-from compiler.kmodel import Tensor, read_kmodel
+from compiler.kmodel import Kmodel, Tensor, read_kmodel
 
 if TYPE_CHECKING:
     from compiler.executor.kpu import KpuModule
@@ -27,9 +27,9 @@ class Executor:
     Both the constructor and `run` raise ExecutionError, and nothing else.
     """
 
-    def __init__(self, kmodel: bytes) -> None:
+    def __init__(self, kmodel: bytes | Kmodel) -> None:
         try:
-            self._kmodel = read_kmodel(kmodel)
+            self._kmodel = kmodel if isinstance(kmodel, Kmodel) else read_kmodel(kmodel)
         except CompileError as error:
             raise ExecutionError(str(error)) from None
         self._programs: dict[tuple[int, int], Program] = {}

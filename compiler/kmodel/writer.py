@@ -46,6 +46,11 @@ def write_kmodel(modules: Sequence[Module]) -> bytes:
     return b"".join([header, *(part for module in modules for part in _module(module))])
 
 
+def kmodel_bytes(modules: Sequence[Module]) -> int:
+    """The length of their kmodel, without a copy of the weights."""
+    return records.MODEL_HEADER.size + sum(len(part) for module in modules for part in _module(module))
+
+
 def _module(module: Module) -> list[bytes]:
     parts: list[bytes] = []
     text = bytearray()

@@ -20,7 +20,8 @@ from compiler.executor.kpu.memory import I8, I16, LINE_BYTES, SEGMENT_SHIFT, U8,
 from compiler.targets.k230.emit.isa import ENUMS, FORMS, Form
 
 MAX_REPEATED_BYTES = 4 << 20
-"""A function that jumps back over more code than this, in all, is taken to loop for ever."""
+"""A function that jumps back over more code than this, in all, is taken to loop for ever. Loops over weights need
+more, so it may also repeat a byte of code for each byte of its arguments."""
 LOADS = {"lw": U32, "lh": I16, "lhu": U16, "lb": I8, "lbu": U8}
 STORES = {"sw": U32, "sh": U16, "sb": U8}
 
@@ -101,7 +102,7 @@ class Core:
         # Immediates follow the registers in one list, so that one `itemgetter` fetches all operands of an instruction.
         self._file: list[Any] = [0] * _SCALARS + [()] * _SHAPES
         self._immediates: dict[int | str, int] = {}
-        self._repeated = 0
+        self._repeated = -addresses.ddr_bytes
 
     def run(self) -> Iterator[tuple[str, tuple[Any, ...]]]:
         file, settings, halves = self._file, self.settings, len(self._text) // 2

@@ -67,6 +67,7 @@ class Addresses:
     def __init__(self, chip: Chip, arguments: Sequence[Ram]) -> None:
         self.chip, self._arguments = chip, arguments
         self.segments = [0] * SEGMENTS
+        self.ddr_bytes = sum(argument.data.size for argument in arguments)
         self.starts, at = [], _DDR_START
         for argument in arguments:
             self.starts.append(at)

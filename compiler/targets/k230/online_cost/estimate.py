@@ -42,7 +42,7 @@ def milliseconds(data: bytes) -> float:
 
 
 def function_cycles(text: bytes) -> int:
-    timeline = _Timeline()
+    timeline = Timeline()
     for at, (mnemonic, *values) in replay(text):
         try:
             timeline.issue(at, mnemonic, values)
@@ -122,7 +122,7 @@ class _Step:
     sets: list[int]
 
 
-class _Timeline:
+class Timeline:
     """Each engine runs its steps in order; a step starts when its CCRs, and the steps that feed it, allow."""
 
     def __init__(self) -> None:

@@ -1,0 +1,133 @@
+"""From a quantised decoder to its kmodel: a function for one token and one for a block, both checked and timed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from compiler.errors import CompileError
+from compiler.ir.graph import Graph, Variant
+from compiler.kmodel import Kmodel, KpuFunction, Module, kpu_module, write_kmodel
+from compiler.kmodel.records import SECTION_HEADER
+from compiler.kmodel.writer import kmodel_bytes
+from compiler.llm.interface import SECTION, Interface
+from compiler.llm.quantise import QuantisedDecoder
+from compiler.llm.target import Built
+from compiler.options import CompileOptions
+from compiler.report.estimate import cpu_estimate
+from compiler.report.layers import shape_of
+from compiler.report.schema import Estimate, Port
+from compiler.targets import cpu
+from compiler.targets.k230 import timing
+from compiler.targets.k230.checker import check
+from compiler.targets.k230.emit.isa import decode
+from compiler.targets.k230.llm import entry
+from compiler.targets.k230.llm.code import DoesNotFit
+from compiler.targets.k230.llm.constants import Constants
+from compiler.targets.k230.llm.loops import unrolled
+from compiler.targets.k230.llm.network import Variety, function, row_bytes
+from compiler.targets.k230.online_cost.estimate import Timeline
+from compiler.trace import Trace
+
+BLOCKS = (32, 16)
+"""Tokens in one run of a prompt, tried in turn. Either fills whole lines of the GLB."""
+MAX_BYTES = 2 << 30
+"""The most memory that a K230 has."""
+CODE_LINE_BYTES, CODE_LINES = 64, 64
+"""The KPU's cache of instructions, a guess."""
+
+
+def build(decoder: QuantisedDecoder, end_tokens: Sequence[int], options: CompileOptions, trace: Trace) -> Built:
+    with trace.stage("kpu"):
+        constants = Constants(decoder)
+        if constants.nbytes > MAX_BYTES:
+            raise CompileError(f"The weights take {constants.nbytes >> 20:,} MiB, and no K230 has more than 2 GiB.")
+        *functions, scoring = _functions(decoder, constants, options.schedule == "serial")
+        cycles = [_checked_cycles(one, constants.nbytes) for one in functions]
+        if options.dump_asm:
+            trace.dump("asm", "\n".join(map(_listing, ("one token", "a block"), functions)))
+    with trace.stage("stackvm"):
+        variants = entry.variants(decoder, constants, functions)
+        code, weights = cpu.generate(variants), kpu_module(functions, constants.to_bytes())
+        if options.dump_asm:
+            trace.dump("asm", cpu.listing(code))
+        shape, block = decoder.architecture, variants[-1].sizes[entry.LENGTH]
+        sizes = shape.vocabulary, shape.context, block, row_bytes(decoder)
+        kmodel = _write(code, weights, constants, Interface(0, constants.records.shape[1], *sizes, tuple(end_tokens)))
+        scorer = cpu.generate(entry.variants(decoder, constants, [scoring]))
+    graph, loaded = variants[-1].graph, len(code.rdata) + len(weights.rdata)
+    return Built(
+        kmodel,
+        Kmodel((scorer, kpu_module([scoring], weights.rdata)), scorer.functions[0]),
+        _ports(graph, "inputs"),
+        _ports(graph, "outputs"),
+        *(_estimate(*each, constants.nbytes, loaded) for each in zip(variants, functions, cycles, strict=True)),
+        code_bytes=sum(len(one.text) for one in functions),
+        cycles_of_bytes=lambda nbytes: int(timing.on_bus(nbytes)),
+    )
+
+
+def _functions(decoder: QuantisedDecoder, constants: Constants, serial: bool) -> list[KpuFunction]:
+    for block in BLOCKS:
+        varieties = Variety(1, block), Variety(block, block), Variety(block, block, scores_all=True)
+        try:
+            return [function(decoder, constants, variety, serial) for variety in varieties]
+        except DoesNotFit:
+            pass
+    shape = decoder.architecture
+    raise CompileError(
+        f"One head's cache of {shape.context} tokens, beside layers up to {shape.hidden} wide, does not fit the KPU's "
+        "4 MiB. Lower context_length.",
+        {"context_length": shape.context // 2},
+    )
+
+
+def _checked_cycles(function: KpuFunction, rdata_bytes: int) -> int:
+    timeline, code, fetched, cache = Timeline(), [], 0, [-1] * CODE_LINES
+    for at, instruction in unrolled(function.text):
+        if cache[(line := at // CODE_LINE_BYTES) % CODE_LINES] != line:
+            cache[line % CODE_LINES], fetched = line, fetched + CODE_LINE_BYTES
+        timeline.issue(fetched, instruction[0], list(instruction[1:]))
+        code.append(instruction)
+    check(code, [*(tensor.nbytes for tensor in function.inputs + function.outputs), rdata_bytes])
+    return timeline.last_end
+
+
+def _write(code: Module, weights: Module, constants: Constants, interface: Interface) -> bytes:
+    """A table that the head does not share gets a section of its own, which the runtime never loads."""
+    table = {} if constants.records_offset is not None else {".embeddings": constants.records.tobytes()}
+    sections = {**weights.sections, **table, SECTION: interface.to_bytes()}
+    # Sections are whole multiples of 8 bytes here, so none is padded.
+    after = SECTION_HEADER.size + len(sections[SECTION])
+    reach = constants.records.nbytes if table else len(weights.rdata) - (constants.records_offset or 0)
+    end = kmodel_bytes([code, replace(weights, sections=sections)])
+    sections[SECTION] = interface._replace(records_offset=end - after - reach).to_bytes()
+    return write_kmodel([code, replace(weights, sections=sections)])
+
+
+def _ports(graph: Graph, side: str) -> list[Port]:
+    return [Port(name=x.name, dtype=x.dtype.name, shape=shape_of(x)) for x in getattr(graph, side)]
+
+
+def _estimate(variant: Variant, function: KpuFunction, cycles: int, weights: int, loaded: int) -> Estimate:
+    on_cpu, kpu_ms = cpu_estimate(variant.graph), timing.milliseconds(cycles + timing.LAUNCH_CYCLES)
+    ddr_bytes = weights + sum(tensor.nbytes for tensor in function.inputs + function.outputs)
+    return Estimate(
+        latency_ms=round(kpu_ms + on_cpu.cpu_ms, 4),
+        kpu_ms=round(kpu_ms, 4),
+        cpu_ms=on_cpu.cpu_ms,
+        bound_ms=round(timing.milliseconds(timing.bound(0, ddr_bytes)), 4),
+        launches=1,
+        ddr_bytes=ddr_bytes,
+        peak_memory_bytes=loaded + on_cpu.peak_memory_bytes,
+    )
+
+
+def _listing(title: str, function: KpuFunction) -> str:
+    """With registers by number, since what they hold changes from round to round."""
+    lines = [f"; {title}"]
+    for at, form, values in decode(function.text):
+        pairs = zip(form.fields, values, strict=True)
+        operands = (f"{f.name}={f.kind if f.kind in ('x', 'ss') else ''}{value}" for f, value in pairs)
+        lines.append(" ".join((f"{at:06x} ", form.mnemonic, *operands)))
+    return "\n".join(lines) + "\n"

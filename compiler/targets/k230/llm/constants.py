@@ -1,0 +1,117 @@
+"""A decoder's weights and scales as they lie in the KPU module. Every block takes the same room, so a loop finds each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from compiler.ir.types import U8
+from compiler.llm.interface import EMBEDDING_STEP_LEVELS
+from compiler.llm.quantise import QuantisedBlock, QuantisedDecoder
+from compiler.llm.rounding import ZERO, QuantisedLinear
+from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230.arithmetic import to_half
+from compiler.targets.k230.emit.views import round_up
+from compiler.targets.k230.llm.code import Tensor
+from compiler.targets.k230.llm.loops import Number, Sum
+from compiler.targets.k230.llm.products import LEVELLED_GAIN, TRUNCATION_LOSS, Layer
+
+LARGEST_SEEN = 8192.0
+"""Tensors are scaled down until the calibration text takes them no further. Float16 holds eight times this."""
+PROJECTIONS = ("qkv", "out", "up", "down")
+
+
+class Stored(NamedTuple):
+    """Where a matrix lies."""
+
+    offset: int
+    dtype: np.dtype
+    rows: int
+    columns: int
+    pitch: int
+
+    def at(self, base: Sum) -> Tensor:
+        return Tensor.at(base + self.offset, self.dtype, self.rows, self.columns, pitch=self.pitch)
+
+
+class Constants:
+    def __init__(self, decoder: QuantisedDecoder) -> None:
+        self._parts: list[np.ndarray | bytes] = []
+        self.nbytes = 0
+        peak = max(block.stream_peak for block in decoder.blocks)
+        self.stream_scale = 2.0 ** min(math.floor(math.log2(LARGEST_SEEN / max(peak, 1))), 0)
+        """What the residual stream is multiplied by. Norms do not notice."""
+        self._biased = {name for name in PROJECTIONS for block in decoder.blocks if getattr(block, name).bias.any()}
+        self._places, *_ = [self._add_block(decoder, block) for block in decoder.blocks]
+        self.block_bytes = self.nbytes // len(decoder.blocks)
+
+        embeddings, head = decoder.embeddings, decoder.head
+        self.embedding_step = float(embeddings.steps.max()) / EMBEDDING_STEP_LEVELS
+        levels = np.rint(embeddings.steps / self.embedding_step).astype("<u2")[:, None].view(U8)
+        self.records = np.zeros((len(levels), round_up(embeddings.table.shape[1] + 2, hw.LINE_BYTES)), U8)
+        """Each token's embedding, then its step. If the head is tied to them, it reads these very bytes."""
+        self.records[:, : len(embeddings.gains)], self.records[:, -2:] = embeddings.table, levels
+        self._biased |= {"head"} if head.bias.any() else set()
+        weights = self.records if embeddings.tied else head.weights.T
+        self._places |= self._add_linear("head", head, weights) | {"head.gains": self.add(to_half(head.gains))}
+        self._places["head"] = self._places["head"]._replace(columns=len(head.gains))
+        self.records_offset = self._places["head"].offset if embeddings.tied else None
+
+    def add(self, array: np.ndarray) -> Stored:
+        matrix = np.ascontiguousarray(array).reshape(len(array), -1)
+        stored = Stored(self.nbytes, matrix.dtype, *matrix.shape, matrix.shape[1])
+        self._parts += [matrix, bytes(-matrix.nbytes % hw.LINE_BYTES)]
+        self.nbytes += round_up(matrix.nbytes, hw.LINE_BYTES)
+        return stored
+
+    def to_bytes(self) -> bytes:
+        return b"".join(self._parts)  # type: ignore[arg-type]
+
+    def tensor(self, name: str, rdata: Sum, block: Number = 0) -> Tensor:
+        return self._places[name].at(rdata + block * self.block_bytes)
+
+    def layer(self, name: str, rdata: Sum, block: Number = 0) -> Layer:
+        bias = self.tensor(f"{name}.bias", rdata, block) if name in self._biased else None
+        return Layer(self.tensor(name, rdata, block), self.tensor(f"{name}.steps", rdata, block), bias)
+
+    def vectors_in(self, loaded: Tensor) -> dict[str, Tensor]:
+        """The parts of a block's "vectors"."""
+        return {name: loaded.some_rows(*span) for name, span in self._spans.items()}
+
+    def _add_linear(
+        self, name: str, layer: QuantisedLinear, weights: np.ndarray, scale: np.ndarray | float = 1
+    ) -> dict[str, Stored]:
+        places = {name: self.add(weights), f"{name}.steps": self.add(to_half(layer.steps * scale * LEVELLED_GAIN))}
+        return places | ({f"{name}.bias": self.add(to_half(layer.bias * scale))} if name in self._biased else {})
+
+    def _add_block(self, decoder: QuantisedDecoder, block: QuantisedBlock) -> dict[str, Stored]:
+        architecture = decoder.architecture
+        hidden_scale = min(LARGEST_SEEN / max(block.hidden_peak, 1), 1) if architecture.gated else 1
+        up_scale = np.where(np.arange(len(block.up.steps)) < architecture.hidden, 1, hidden_scale)
+        scales = {"qkv": 1.0, "out": self.stream_scale, "up": up_scale, "down": self.stream_scale}
+        places: dict[str, Stored] = {}
+        for name, scale in scales.items():
+            places |= self._add_linear(name, getattr(block, name), getattr(block, name).weights.T, scale)
+
+        def for_queries(by_cache_head: np.ndarray) -> np.ndarray:
+            heads = by_cache_head.reshape(architecture.cache_heads, -1)
+            return heads.repeat(architecture.heads // architecture.cache_heads, 0).ravel()
+
+        key_steps, value_steps = block.key_range / (ZERO - 1), block.value_range / (ZERO - 1)
+        vectors: Mapping[str, np.ndarray] = {
+            "qkv": block.qkv.gains,
+            "out": block.out.gains * for_queries(value_steps) * (1 + TRUNCATION_LOSS),
+            "up": block.up.gains,
+            "down": block.down.gains / hidden_scale,
+            "query_scale": for_queries(key_steps) * block.score_scale * (1 + TRUNCATION_LOSS),
+            "key_shift": -block.key_mean,
+            "key_scale": 1 / key_steps,
+            "value_scale": 1 / value_steps,
+            **({"query_gain": block.head_gains.query, "key_gain": block.head_gains.key} if block.head_gains else {}),
+        }
+        starts = np.cumsum([0, *map(len, vectors.values())]).tolist()
+        self._spans = {name: (start, len(vectors[name])) for name, start in zip(vectors, starts, strict=False)}
+        return places | {"vectors": self.add(to_half(np.concatenate(list(vectors.values()))))}
