@@ -67,6 +67,9 @@ class CompileOptions(Preprocessing):
     class_names: list[str] = _option([], "model", "In the model's order, in place of those in its metadata.")
     state: dict[str, str] = _option({}, "model", "For each input that the caller feeds back, the output that feeds it.")
     state_initial: dict[str, float] = _option({}, "model", "What fills a state input at the first step, if not 0.")
+    context_length: int | None = _option(
+        None, "model", "Compile a language model, whose cache holds this many tokens.", ge=2, le=8192
+    )
 
     preprocess: bool = _option(False, "preprocess", "Build the preprocessing options into the kmodel.")
     output_layout: Layout = _option("", "preprocess", "Transpose the outputs to this layout.")

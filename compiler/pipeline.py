@@ -63,12 +63,14 @@ def compile_model(
     `on_progress` gets a stage's name and the share of the whole that is done; `on_dump`, a file's name and text.
     """
     options = options if isinstance(options, CompileOptions) else parse_options(options or {})
-    trace = Trace(options.dump_ir, on_progress, on_dump, evaluates=bool(evaluation))
+    trace = Trace(options.dump_ir, on_progress, on_dump, evaluates=bool(evaluation) and not options.context_length)
     # Once glibc has freed so large a block, it reuses the pages of temporaries rather than fault them in anew.
     np.empty(30 << 20, np.uint8)
     # BLAS rounds differently with more threads, and so the kmodel would vary with the machine's load.
     with threadpool_limits(1, "blas"), ExitStack() as resources:
         model = Path(model) if isinstance(model, str) else model
+        if options.context_length:
+            return _compile_language_model(model, options, calibration, quant_scheme, evaluation, trace)
         with trace.stage("import"):
             imported = import_model(model, options)
             trace.graph(imported.graph)
@@ -83,6 +85,18 @@ def compile_model(
         built.graph, built.kmodel, built.outcome, findings, options, trace, prepared.state, prepared.task
     )
     return _result(built, findings, report.model_dump(mode="json"), trace)
+
+
+def _compile_language_model(
+    model: Path | bytes, options: CompileOptions, calibration: Any, quant_scheme: Any, evaluation: Any, trace: Trace
+) -> CompileResult:
+    """It has stages of its own, which other compiles need not load."""
+    from compiler.llm.stages import compile_language_model
+    from compiler.targets.k230.llm import build
+
+    if quant_scheme is not None:
+        trace.warnings.append("The quant scheme had no effect: a language model's scales come from its text.")
+    return compile_language_model(model, options, calibration, evaluation, trace, build)
 
 
 class _Built(NamedTuple):

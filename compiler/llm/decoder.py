@@ -106,6 +106,10 @@ class Decoder:
     final_norm: Norm
     head: Linear
 
+    def embed(self, windows: np.ndarray) -> np.ndarray:
+        """Of texts that start at position 0."""
+        return self.read_embeddings()[windows] + (0 if self.positions is None else self.positions[: windows.shape[1]])
+
 
 Project = Callable[[Linear, np.ndarray], np.ndarray]
 """Applies a linear layer, with its bias. The caller decides where the weights come from, and may watch."""

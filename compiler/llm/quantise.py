@@ -58,7 +58,7 @@ class QuantisedDecoder:
 
 def quantise(decoder: Decoder, windows: np.ndarray, advance: Callable[[float], None]) -> QuantisedDecoder:
     """`windows` are [count, context] tokens."""
-    streams = decoder.read_embeddings()[windows] + (0 if decoder.positions is None else decoder.positions)
+    streams = decoder.embed(windows)
     blocks = []
     for index, block in enumerate(decoder.blocks):
         blocks.append(_quantise_block(decoder, block, streams))

@@ -57,7 +57,7 @@ def round_linear(
         part = slice(start, start + COLUMNS_AT_ONCE)
         rows = weights[:, part].T * factors
         nearest = round_rows(rows)
-        moves = compensate(rows, nearest, patches, np.ones((1, len(factors)))).steps
+        moves = compensate(rows, nearest, patches, np.ones((1, len(factors))), is_whole=False).steps
         integers[:, part], steps[part] = (nearest.integers + moves).T, nearest.steps
     sample, columns = levelled[:: -(-len(inputs) // SAMPLED)], slice(None, None, -(-len(steps) // SAMPLED))
     exact = sample @ weights[:, columns]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from compiler.calibration import Upload
 from compiler.calibration.files import File, Finder, blamed_on
 from compiler.errors import CompileError
 
@@ -23,7 +24,8 @@ SETTINGS = ("generation_config.json", "config.json")
 MAX_JSON_BYTES = 64 << 20
 MAX_TEXT_BYTES = 1 << 20
 """What is read of all the texts together. Far less is used."""
-FITTING_TOKENS, HELD_TOKENS = 4096, 512
+LEAST_FILE_BYTES = 1024
+FITTING_TOKENS, HELD_TOKENS, EVALUATION_TOKENS = 4096, 512, 1024
 LEAST_TOKENS, ENOUGH_TOKENS = 16, 1024
 HELD_SHARE = 4
 """At most one token in this many is held back."""
@@ -52,17 +54,13 @@ def parse_tokenizer(data: bytes, label: str) -> Tokenizer:
         ) from None
 
 
-def read_text(calibration: Any, beside_model: Sequence[Path], context: int, vocabulary: int) -> Text:
+def read_text(calibration: Any, evaluation: Any, beside_model: Sequence[Path], context: int, vocabulary: int) -> Text:
     """The tokenizer and the settings may lie among the calibration files too, where they count first."""
-    sources = calibration if isinstance(calibration, list | tuple) else [] if calibration is None else [calibration]
-    if not all(isinstance(source, str | Path) for source in sources):
-        raise CompileError("A language model is calibrated on text: give the path of a text file, not arrays.")
     with ExitStack() as stack:
         finder = Finder(stack)
-        files = [file for path in (*sources, *beside_model) for file in finder.find(Path(path))]
-        named = {_name(file): file for file in reversed(files)}
-        texts = [file for file in files if _name(file) not in (TOKENIZER, *SETTINGS)]
-        if not texts:
+        files, scored = ([file for path in _paths(x) for file in finder.find(path)] for x in (calibration, evaluation))
+        named = {_name(file): file for file in reversed([*files, *map(File.at, beside_model)])}
+        if not any(map(_is_text, files)):
             raise CompileError(
                 "A language model needs calibration text: a few pages like those that it will read and write."
             )
@@ -73,19 +71,50 @@ def read_text(calibration: Any, beside_model: Sequence[Path], context: int, voca
             )
         tokenizer = parse_tokenizer(_read(named[TOKENIZER], MAX_JSON_BYTES), named[TOKENIZER].label)
         ends = _end_tokens([_read(named[name], MAX_JSON_BYTES) for name in SETTINGS if name in named], tokenizer)
-        text = "\n".join(_decoded(file, max(MAX_TEXT_BYTES // len(texts), 256)) for file in texts)
-    tokens = np.array(tokenizer.encode(text, add_special_tokens=False).ids, np.int64)
+        tokens = _tokens("calibration", files, tokenizer, vocabulary)
+        unseen = _tokens("evaluation", scored, tokenizer, vocabulary) if evaluation else None
+    whole, bare = (tokenizer.encode("a", add_special_tokens=special).ids for special in (True, False))
+    opening = whole[: whole.index(bare[0])] if bare else []
+    if unseen is None:
+        held = _spread(len(tokens), min(HELD_TOKENS, len(tokens) // HELD_SHARE), context)
+        rest, unseen = np.delete(tokens, held.ravel()), tokens
+    else:
+        held, rest = _spread(len(unseen), min(EVALUATION_TOKENS, len(unseen)), context), tokens
+    rest = np.resize(rest, max(len(rest), context))
+    starts = np.linspace(0, len(rest) - context, -(-min(FITTING_TOKENS, len(rest)) // context)).astype(int)
+    fitting = rest[starts[:, None] + np.arange(context)]
+    short = f"The calibration text has only {len(tokens)} tokens. Give {ENOUGH_TOKENS} or more, and varied ones."
+    return Text(_opened(fitting, opening), _opened(unseen[held], opening), ends, [short] * (len(tokens) < ENOUGH_TOKENS))
+
+
+def _paths(given: Any) -> list[Path]:
+    given = given.paths if isinstance(given, Upload) else given
+    sources = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    if not all(isinstance(source, str | Path) for source in sources):
+        raise CompileError("A language model is calibrated on text: give the path of a text file, not arrays.")
+    return list(map(Path, sources))
+
+
+def _is_text(file: File) -> bool:
+    return _name(file) not in (TOKENIZER, *SETTINGS)
+
+
+def _tokens(purpose: str, files: Sequence[File], tokenizer: Tokenizer, vocabulary: int) -> np.ndarray:
+    texts = list(filter(_is_text, files))
+    texts = texts[:: len(texts) * LEAST_FILE_BYTES // MAX_TEXT_BYTES + 1]
+    text = "\n".join(_decoded(file, MAX_TEXT_BYTES // len(texts)) for file in texts)
+    try:
+        tokens = np.array(tokenizer.encode(text, add_special_tokens=False).ids, np.int64)
+    except Exception as error:  # the library raises nothing narrower
+        raise CompileError(f"The tokenizer cannot read the {purpose} text ({str(error)[:200]}).") from None
     if len(tokens) < LEAST_TOKENS:
-        raise CompileError(f"The calibration text has {len(tokens)} tokens. Give a few pages: {ENOUGH_TOKENS} or more.")
+        raise CompileError(f"The {purpose} text has {len(tokens)} tokens. Give a few pages: {ENOUGH_TOKENS} or more.")
     if tokens.max() >= vocabulary:
         raise CompileError(
             f"The tokenizer gives the token {tokens.max()}, but the model has {vocabulary} embeddings. "
             f"Use the {TOKENIZER} that came with the model."
         )
-    first = tokenizer.encode("a").ids
-    opening = first[: first.index(tokenizer.encode("a", add_special_tokens=False).ids[0])] if first else []
-    short = f"The calibration text has only {len(tokens)} tokens. Give {ENOUGH_TOKENS} or more, and varied ones."
-    return Text(*_windows(tokens, opening, context), ends, [short] * (len(tokens) < ENOUGH_TOKENS))
+    return tokens
 
 
 def _name(file: File) -> str:
@@ -115,18 +144,13 @@ def _end_tokens(settings: Sequence[bytes], tokenizer: Tokenizer) -> tuple[int, .
     return tuple(ids[0] for ids in encoded if len(ids) == 1)
 
 
-def _windows(tokens: np.ndarray, opening: list[int], context: int) -> tuple[np.ndarray, np.ndarray]:
-    """Both kinds are spread over the whole text. Each starts with the tokens that the tokenizer puts before a text."""
+def _spread(total: int, wanted: int, context: int) -> np.ndarray:
+    """The places of about `wanted` tokens, in windows that lie evenly over a text."""
+    length = min(context, wanted, HELD_TOKENS)
+    count = wanted // length
+    return ((2 * np.arange(count) + 1) * total // (2 * count) - length // 2)[:, None] + np.arange(length)
 
-    def opened(pieces: Sequence[np.ndarray]) -> np.ndarray:
-        return np.stack([np.r_[opening, piece].astype(np.int64)[: len(piece)] for piece in pieces])
 
-    length = min(context, len(tokens) // HELD_SHARE)
-    count = max(min(HELD_TOKENS, len(tokens) // HELD_SHARE) // length, 1)
-    starts = [(2 * index + 1) * len(tokens) // (2 * count) - length // 2 for index in range(count)]
-    held = np.array(starts)[:, None] + np.arange(length)
-    rest = np.delete(tokens, held.ravel())
-    rest = np.resize(rest, max(len(rest), context))
-    count = max(min(FITTING_TOKENS, len(rest)) // context, 1)
-    fitting = [rest[start : start + context] for start in np.linspace(0, len(rest) - context, count).astype(int)]
-    return opened(fitting), opened(list(tokens[held]))
+def _opened(windows: np.ndarray, opening: list[int]) -> np.ndarray:
+    """Each starts with the tokens that the tokenizer puts before a text."""
+    return np.hstack([np.tile(np.array(opening, np.int64), (len(windows), 1)), windows])[:, : windows.shape[1]]

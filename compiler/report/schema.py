@@ -188,6 +188,20 @@ class Evaluation(BaseModel):
     worst: list[Example] = Field(description="The samples on which the kmodel differs most from the float model.")
 
 
+class LanguageModel(BaseModel):
+    """`estimate` is for one token."""
+
+    context_length: int
+    block_tokens: int = Field(description="The most tokens of a prompt that one run takes.")
+    block_ms: float = Field(description="The estimated time of such a run.")
+    embeddings_offset: int = Field(description="Where in the kmodel's file the tokens' records start.")
+    end_tokens: list[int]
+    kpu_code_bytes: int
+    agreement: Share = Field(description="How often the kmodel picks the float model's next token.")
+    perplexity: float
+    float_perplexity: float
+
+
 class Stage(BaseModel):
     name: str
     seconds: float
@@ -213,6 +227,7 @@ class Report(BaseModel):
     accuracy: list[OutputAccuracy] = []
     measurement: Measurement | None = None
     feedback: Feedback | None = None
+    language_model: LanguageModel | None = None
     quantisation: Quantisation | None = None
     stages: list[Stage]
     rules: dict[str, int] = Field(description="How often each rewrite fired.")

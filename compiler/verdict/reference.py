@@ -80,20 +80,24 @@ class Reference:
             self.name = RUNTIME_NAMES[file.format]
             handover = hand_over(file, self._graph)
             messages.insert(0, (file.format, handover.model, handover.inputs, handover.outputs))
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", runtimes.__file__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
-            )
-        if isinstance(outputs := _ask(self._child, messages), str):
+            self._child = start_runtime()
+        if isinstance(outputs := ask(self._child, messages), str):
             raise RuntimeFailure(outputs)
         with np.errstate(all="ignore"):
             return [x.astype(y.dtype) for x, y in zip(outputs, self._graph.outputs, strict=True)]
 
 
-def _ask(child: subprocess.Popen[bytes], messages: list[Any]) -> Any:
+def start_runtime() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", runtimes.__file__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+    )
+
+
+def ask(child: subprocess.Popen[bytes], messages: list[Any]) -> Any:
     assert child.stdin and child.stdout
     deadline = threading.Timer(SECONDS_PER_SAMPLE, child.kill)
     deadline.start()

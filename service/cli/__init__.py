@@ -18,6 +18,7 @@ COMMANDS = {
     "compile": ("compile", "Compile an ONNX or TFLite model to a kmodel."),
     "inspect": ("inspect", "Describe a model, or disassemble a kmodel."),
     "run": ("run", "Run a kmodel on this machine, for one sample or a folder of them."),
+    "generate": ("generate", "Continue a text with a language model's kmodel, on this machine."),
     "example": ("example", "Write a tiny model and calibration photos to try."),
     "serve": ("servers", "Serve the HTTP API and the web page."),
     "worker": ("servers", "Compile the jobs of a server that shares these settings."),

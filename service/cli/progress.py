@@ -41,6 +41,9 @@ def summary(report: Mapping[str, Any], output: Path) -> str:
         part = " in its worst part" if entry.get("parts") else ""
         text = f"{printable(entry['name'])}: error {entry['error']:.4f}{part}, cosine {entry['cosine']:.5f}"
         rows.append(("accuracy", text if simulated is None else f"{text}, {simulated:.5f} on the simulator"))
+    if model := report.get("language_model"):
+        rows.append(("prompt", f"{model['block_ms']:.2f} ms for each {model['block_tokens']} tokens"))
+        rows.append(("text", f"perplexity {model['perplexity']:.2f} (float model: {model['float_perplexity']:.2f})"))
     if evaluation := report.get("evaluation"):
         for metric in evaluation["metrics"]:
             beside = (
