@@ -48,7 +48,7 @@ class Traced:
         given = given or {}
         order = post_order([wanted], given)
         last_user = {x: node for node in order for x in node.inputs}
-        values = {x: np.broadcast_to(np.asarray(given[x], x.dtype), x.shape) for x in (*last_user, wanted) if x in given}  # type: ignore[arg-type]
+        values = {x: _filling(x, np.asarray(given[x], x.dtype)) for x in (*last_user, wanted) if x in given}
         for node in order:
             if node.op == "input":
                 values[node] = self.skeleton.read(self._large[node["name"]])
@@ -62,6 +62,11 @@ class Traced:
     @cached_property
     def _large(self) -> dict:
         return self.skeleton.large
+
+
+def _filling(node: Node, value: np.ndarray) -> np.ndarray:
+    shape = node.type.fixed_shape
+    return value.reshape(shape) if value.size == node.type.size else np.broadcast_to(value, shape)
 
 
 def trace_model(path: Path, context: int, fixed: Mapping[str, int]) -> Traced:

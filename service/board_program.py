@@ -1,0 +1,12 @@
+"""The C++ program in the bundle of a language model."""
+
+from importlib.resources import files
+from typing import Any
+
+_SOURCES = files(__package__) / "board" / "llm"
+
+
+def language_model_files(report: dict[str, Any]) -> dict[str, bytes]:
+    """By their names in the bundle. Other models get none."""
+    names = ("README.txt", "generate.cpp", "tokenizer.h") if report.get("language_model") else ()
+    return {f"generate/{name}": (_SOURCES / name).read_bytes() for name in names}
