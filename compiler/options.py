@@ -13,6 +13,7 @@ from compiler.errors import CompileError
 
 QuantType = Literal["uint8", "int8", "int16"]
 Size = Annotated[int, Field(ge=1, le=1 << 30)]
+Length = Annotated[int, Field(ge=0, le=1 << 30)]
 Layout = Annotated[str, Field(pattern=r"^(|NCHW|NHWC|\d(,\s*\d)*)$")]
 NNCASE_ONLY = {
     "model_layout": "the layout is read from the model",
@@ -119,8 +120,8 @@ class CompileOptions(Preprocessing):
     shape_bucket_enable: bool = _option(
         False, "shapes", "Accepted as in nncase, with no effect: giving ranges is what makes buckets."
     )
-    shape_bucket_range_info: dict[str, Annotated[list[Size], Field(min_length=2, max_length=3)]] = _option(
-        {}, "shapes", "[min, max] or [min, max, step] of each open dimension, by its name."
+    shape_bucket_range_info: dict[str, Annotated[list[Length], Field(min_length=2, max_length=3)]] = _option(
+        {}, "shapes", "[min, max] or [min, max, step] of each open dimension, by its name. min may be 0."
     )
     shape_bucket_segments_count: int | None = _option(None, "shapes", "How many sizes to compile.", ge=1, le=32)
     shape_bucket_fix_var_map: dict[str, Size] = _option({}, "shapes", "Fixes open dimensions, by their names.")

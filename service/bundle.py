@@ -9,6 +9,7 @@ from string import Template
 from typing import Any
 
 from compiler.report.schema import Port
+from service.board_program import language_model_files
 from service.text import printable
 
 _BOARD = files(__package__) / "board"
@@ -32,6 +33,7 @@ def build_bundle(
         "check_on_board.py": (_BOARD / "check_on_board.py").read_bytes(),
         **({"QuantScheme.json": quant_scheme} if quant_scheme else {}),
         **_sample_files(report, sample_npz),
+        **language_model_files(report),
     }
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from compiler.errors import CompileError, quoted
+from compiler.importers.formulas import is_formula, value_of
 from compiler.importers.source import SourceTensor
-from compiler.ir.dims import Dim, Variable, symbol
+from compiler.ir.dims import Dim, Variable, highest, symbol
 from compiler.options import CompileOptions
 
 UNNAMED = "-1"
@@ -24,8 +26,10 @@ def resolve_shapes(
     """The shape of each input by its name, and warnings."""
     ranges, fixed = options.shape_bucket_range_info, options.shape_bucket_fix_var_map
     shapes, aliases = _with_given_shapes(inputs, options.input_shapes)
-    warnings = _settle_batch(shapes, {*ranges, *fixed})
-    names = _open_names(shapes)
+    known = {*_open_names(shapes), *aliases}
+    formulas = [name for name in _open_names(shapes) if name not in {*ranges, *fixed} and is_formula(name, known)]
+    warnings = _settle_batch(shapes, {*ranges, *fixed, *formulas})
+    names = [name for name in _open_names(shapes) if name not in formulas]
     for option, given in (("shape_bucket_range_info", ranges), ("shape_bucket_fix_var_map", fixed)):
         if strays := [name for name in given if name not in names]:
             free = [name for name in names if name not in ranges and name not in fixed]
@@ -49,14 +53,23 @@ def resolve_shapes(
     if (count := sum(shape.count(UNNAMED) for shape in shapes.values())) > 1:
         warnings.append(f'{count} open dimensions answer to "-1" and must be equal. input_shapes can name them apart.')
     sizes: dict[str, Dim] = {**fixed, **{name: _ranged(name, bounds, warnings) for name, bounds in ranges.items()}}
+    operands = dict.fromkeys(known, 1) | sizes  # a batch is among those known, and is 1 by now
+    operands |= {old: operands.get(new, 1) if isinstance(new, str) else new for old, new in aliases.items()}
+    sizes |= {formula: value_of(formula, operands) for formula in formulas}
     return {name: tuple(sizes[d] if isinstance(d, str) else d for d in dims) for name, dims in shapes.items()}, warnings
 
 
 def trial_shapes(inputs: Sequence[SourceTensor], size: int) -> dict[str, tuple[Dim, ...]]:
     """Shapes to inspect a model at: a batch of 1, `size` for other open dimensions, and none for an unknown rank."""
     shapes = {x.name: stated_shape(x) for x in inputs if x.shape is not None}
-    _settle_batch(shapes, set())
-    return {name: tuple(size if isinstance(d, str) else d for d in shape) for name, shape in shapes.items()}
+    sizes = dict.fromkeys(_open_names(shapes), 1)
+    formulas = [name for name in sizes if is_formula(name, sizes)]
+    _settle_batch(shapes, set(formulas))
+    sizes |= dict.fromkeys(_open_names(shapes), size)
+    for formula in formulas:
+        with suppress(CompileError):  # it may hold at other sizes
+            sizes[formula] = highest(value_of(formula, sizes))
+    return {name: tuple(sizes[d] if isinstance(d, str) else d for d in shape) for name, shape in shapes.items()}
 
 
 def stated_shape(tensor: SourceTensor) -> list[int | str]:
@@ -122,7 +135,7 @@ def _settle_batch(shapes: Shapes, settled: set[str]) -> list[str]:
 
 def _ranged(name: str, bounds: Sequence[int], warnings: list[str]) -> Dim:
     low, high, step = (*bounds, 1)[:3]
-    if low > high:
+    if low > high or not step or high < step * (not low):
         raise CompileError(f'The range of "{name}" is {list(bounds)}. It must be [min, max] or [min, max, step].')
     last = high - (high - low) % step
     if last != high:

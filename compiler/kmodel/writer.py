@@ -46,9 +46,11 @@ def write_kmodel(modules: Sequence[Module]) -> bytes:
     return b"".join([header, *(part for module in modules for part in _module(module))])
 
 
-def kmodel_bytes(modules: Sequence[Module]) -> int:
-    """The length of their kmodel, without a copy of the weights."""
-    return records.MODEL_HEADER.size + sum(len(part) for module in modules for part in _module(module))
+def section_offset(modules: Sequence[Module], name: str) -> int:
+    """Where in their kmodel the body of this section of the last module starts."""
+    parts = [part for module in modules for part in _module(module)]
+    place = max(index for index, part in enumerate(parts) if part is modules[-1].sections[name])
+    return records.MODEL_HEADER.size + sum(map(len, parts[:place]))
 
 
 def _module(module: Module) -> list[bytes]:

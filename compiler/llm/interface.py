@@ -19,13 +19,21 @@ SECTION, MAGIC, VERSION = ".language", b"KFLM", 1
 MAX_END_TOKENS = 8
 EMBEDDING_STEP_LEVELS = 0xFFFF
 INPUTS, OUTPUTS = ("embeddings", "position", "cache"), ("logits", "rows")
-_LAYOUT = Struct(f"<Q6I{MAX_END_TOKENS}i4x4s")
+_LAYOUT = Struct(f"<2Q6I{MAX_END_TOKENS}i4x4s")
 """The fields below in order, but with the version after `row_bytes`; -1 for each unused end token; the magic."""
+
+
+class Language(NamedTuple):
+    """What the kmodel carries for its caller's sake alone."""
+
+    end_tokens: tuple[int, ...]
+    tokenizer: bytes
 
 
 class Interface(NamedTuple):
     records_offset: int
     """Where the embeddings start in the file: one record for each token."""
+    tokenizer_offset: int
     record_bytes: int
     vocabulary: int
     context: int
@@ -48,9 +56,9 @@ def read_interface(kmodel: bytes) -> Interface:
     if len(kmodel) < _LAYOUT.size or not kmodel.endswith(MAGIC):
         raise CompileError("This is not a language model's kmodel, or it is cut short. Compile one with --preset llm.")
     fields = _LAYOUT.unpack(kmodel[-_LAYOUT.size :])
-    interface = Interface._make([*fields[:6], tuple(token for token in fields[7:-1] if token >= 0)])
-    if fields[6] != VERSION:
+    interface = Interface._make([*fields[:7], tuple(token for token in fields[8:-1] if token >= 0)])
+    if fields[7] != VERSION:
         raise CompileError("This language model was compiled by a later kpuforge. Upgrade, or compile it again.")
-    if not all(fields[:6]) or interface.records_offset + interface.vocabulary * interface.record_bytes > len(kmodel):
+    if not all(fields[:7]) or interface.records_offset + interface.vocabulary * interface.record_bytes > len(kmodel):
         raise CompileError("The kmodel is damaged: its embeddings lie outside it. Copy or compile it again.")
     return interface

@@ -51,7 +51,7 @@ def compile_language_model(
         with trace.stage("quantise"):
             quantised = quantise(decoder, text.fitting, trace.advance)
     del traced, decoder
-    built = build(quantised, text.end_tokens, options, trace)
+    built = build(quantised, text.language, options, trace)
     layers = _layers(quantised, built)
     del quantised
     with trace.stage("measure"):

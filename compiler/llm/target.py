@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from compiler.kmodel import Kmodel
+from compiler.llm.interface import Language
 from compiler.llm.quantise import QuantisedDecoder
 from compiler.options import CompileOptions
 from compiler.report.schema import Estimate, Port
@@ -26,5 +27,5 @@ class Built:
     """How long the KPU takes to read so many bytes."""
 
 
-Build = Callable[[QuantisedDecoder, Sequence[int], CompileOptions, Trace], Built]
-"""From the decoder and the tokens that end a text. Raises CompileError."""
+Build = Callable[[QuantisedDecoder, Language, CompileOptions, Trace], Built]
+"""Raises CompileError."""

@@ -14,6 +14,8 @@ import numpy as np
 from compiler.calibration import Upload
 from compiler.calibration.files import File, Finder, blamed_on
 from compiler.errors import CompileError
+from compiler.llm.board_tokenizer import pack_tokenizer
+from compiler.llm.interface import Language
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -37,7 +39,7 @@ class Text(NamedTuple):
     """[windows, context]. A text too short for one window is repeated."""
     held: np.ndarray
     """[windows, tokens]: for measuring, and no part of `fitting`."""
-    end_tokens: tuple[int, ...]
+    language: Language
     warnings: list[str]
 
 
@@ -84,7 +86,8 @@ def read_text(calibration: Any, evaluation: Any, beside_model: Sequence[Path], c
     starts = np.linspace(0, len(rest) - context, -(-min(FITTING_TOKENS, len(rest)) // context)).astype(int)
     fitting = rest[starts[:, None] + np.arange(context)]
     short = f"The calibration text has only {len(tokens)} tokens. Give {ENOUGH_TOKENS} or more, and varied ones."
-    return Text(_opened(fitting, opening), _opened(unseen[held], opening), ends, [short] * (len(tokens) < ENOUGH_TOKENS))
+    language = Language(ends, pack_tokenizer(tokenizer, vocabulary, opening))
+    return Text(_opened(fitting, opening), _opened(unseen[held], opening), language, [short] * (len(tokens) < ENOUGH_TOKENS))
 
 
 def _paths(given: Any) -> list[Path]:

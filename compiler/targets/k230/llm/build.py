@@ -8,9 +8,8 @@ from dataclasses import replace
 from compiler.errors import CompileError
 from compiler.ir.graph import Graph, Variant
 from compiler.kmodel import Kmodel, KpuFunction, Module, kpu_module, write_kmodel
-from compiler.kmodel.records import SECTION_HEADER
-from compiler.kmodel.writer import kmodel_bytes
-from compiler.llm.interface import SECTION, Interface
+from compiler.kmodel.writer import section_offset
+from compiler.llm.interface import SECTION, Interface, Language
 from compiler.llm.quantise import QuantisedDecoder
 from compiler.llm.target import Built
 from compiler.options import CompileOptions
@@ -37,7 +36,7 @@ CODE_LINE_BYTES, CODE_LINES = 64, 64
 """The KPU's cache of instructions, a guess."""
 
 
-def build(decoder: QuantisedDecoder, end_tokens: Sequence[int], options: CompileOptions, trace: Trace) -> Built:
+def build(decoder: QuantisedDecoder, language: Language, options: CompileOptions, trace: Trace) -> Built:
     with trace.stage("kpu"):
         constants = Constants(decoder)
         if constants.nbytes > MAX_BYTES:
@@ -52,8 +51,8 @@ def build(decoder: QuantisedDecoder, end_tokens: Sequence[int], options: Compile
         if options.dump_asm:
             trace.dump("asm", cpu.listing(code))
         shape, block = decoder.architecture, variants[-1].sizes[entry.LENGTH]
-        sizes = shape.vocabulary, shape.context, block, row_bytes(decoder)
-        kmodel = _write(code, weights, constants, Interface(0, constants.records.shape[1], *sizes, tuple(end_tokens)))
+        sizes = constants.records.shape[1], shape.vocabulary, shape.context, block, row_bytes(decoder)
+        kmodel = _write(code, weights, constants, language, sizes)
         scorer = cpu.generate(entry.variants(decoder, constants, [scoring]))
     graph, loaded = variants[-1].graph, len(code.rdata) + len(weights.rdata)
     return Built(
@@ -93,16 +92,20 @@ def _checked_cycles(function: KpuFunction, rdata_bytes: int) -> int:
     return timeline.last_end
 
 
-def _write(code: Module, weights: Module, constants: Constants, interface: Interface) -> bytes:
-    """A table that the head does not share gets a section of its own, which the runtime never loads."""
-    table = {} if constants.records_offset is not None else {".embeddings": constants.records.tobytes()}
-    sections = {**weights.sections, **table, SECTION: interface.to_bytes()}
-    # Sections are whole multiples of 8 bytes here, so none is padded.
-    after = SECTION_HEADER.size + len(sections[SECTION])
-    reach = constants.records.nbytes if table else len(weights.rdata) - (constants.records_offset or 0)
-    end = kmodel_bytes([code, replace(weights, sections=sections)])
-    sections[SECTION] = interface._replace(records_offset=end - after - reach).to_bytes()
-    return write_kmodel([code, replace(weights, sections=sections)])
+def _write(code: Module, weights: Module, constants: Constants, language: Language, sizes: Sequence[int]) -> bytes:
+    """The runtime loads none of the sections after the weights. A table that the head does not share is among them."""
+    interface, is_tied = Interface._make([0, 0, *sizes, language.end_tokens]), constants.records_offset is not None
+    sections = {
+        **weights.sections,
+        **({} if is_tied else {".embeddings": constants.records.tobytes()}),
+        ".tokenizer": language.tokenizer,
+        SECTION: interface.to_bytes(),
+    }
+    modules = code, replace(weights, sections=sections)
+    records = section_offset(modules, ".rdata" if is_tied else ".embeddings") + (constants.records_offset or 0)
+    interface = interface._replace(records_offset=records, tokenizer_offset=section_offset(modules, ".tokenizer"))
+    sections[SECTION] = interface.to_bytes()
+    return write_kmodel(modules)
 
 
 def _ports(graph: Graph, side: str) -> list[Port]:
