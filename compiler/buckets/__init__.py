@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from compiler.buckets.sizes import bucket_sizes, narrowed
+from compiler.buckets.sizes import bucket_sizes, narrowed, with_empties
 from compiler.buckets.static import with_static_body
 from compiler.ir.graph import Graph, Variant
 from compiler.options import CompileOptions
@@ -13,6 +13,7 @@ __all__ = ["split"]
 def split(graph: Graph, options: CompileOptions) -> list[Variant]:
     """Smallest first. A variant's variables end at its sizes, so only the last has the model's own ranges."""
     if not graph.variables or options.target == "cpu":
-        return [Variant({v.name: v.high for v in graph.variables}, graph)]
-    buckets = bucket_sizes(graph.variables, options.shape_bucket_segments_count)
+        buckets = with_empties(graph.variables, [{v.name: v.high for v in graph.variables}])
+        return [Variant(sizes, narrowed(graph, sizes)) for sizes in buckets]
+    buckets = with_empties(graph.variables, bucket_sizes(graph.variables, options.shape_bucket_segments_count))
     return [Variant(sizes, with_static_body(narrowed(graph, sizes))) for sizes in buckets]

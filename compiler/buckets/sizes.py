@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
+import numpy as np
+
 from compiler.buckets.bucket import cropped
+from compiler.errors import CompileError, quoted
 from compiler.ir.dims import Dim, Expr, Sizes, Variable, combine, innermost_first, is_static, symbol
 from compiler.ir.graph import Graph, Node
-from compiler.ir.ops import dims, make, rebuild
+from compiler.ir.ops import const, dims, make, rebuild
 from compiler.ir.types import TensorType
 
 FEW_BUCKETS, MANY_BUCKETS = 4, 6
 """Each adds code and compile time. With n of them, an input is padded by 1 / 2n of the range on average."""
 WIDE_RANGE = 4
 """From this ratio of the longest length to the shortest, a range gets MANY_BUCKETS."""
+MAX_EMPTY_VARIABLES = 3
+"""Each doubles the buckets."""
 
 
 def bucket_sizes(variables: Sequence[Variable], count: int | None) -> list[dict[str, int]]:
@@ -25,6 +31,17 @@ def bucket_sizes(variables: Sequence[Variable], count: int | None) -> list[dict[
     return [
         {v.name: v.lengths[-1 - len(v.lengths) * above // count] for v in variables} for above in reversed(range(count))
     ]
+
+
+def with_empties(variables: Sequence[Variable], buckets: list[dict[str, int]]) -> list[dict[str, int]]:
+    """A length of 0 gets buckets of its own, which come first. In them the compiler sees that a tensor is empty, and
+    leaves no kernel to run on it: many of the runtime's then crash or give another shape."""
+    names = [v.name for v in variables if not v.low]
+    if len(names) > MAX_EMPTY_VARIABLES:
+        raise CompileError(f"Only {MAX_EMPTY_VARIABLES} ranges may start at 0, but {quoted(names)} do.")
+    choices = (chosen for count in range(len(names), -1, -1) for chosen in combinations(names, count))
+    every = (sizes | dict.fromkeys(chosen, 0) for chosen in choices for sizes in buckets)
+    return list({tuple(sizes.values()): sizes for sizes in every}.values())
 
 
 def narrowed(graph: Graph, sizes: Sizes) -> Graph:
@@ -56,6 +73,9 @@ def narrowed(graph: Graph, sizes: Sizes) -> Graph:
             sources.append(replace(node, attrs={**node.attrs, "type": type}, type=type))
             # It is named as the same tensor is in the other buckets.
             return cropped(sources[-1], shape).named(f"{node.name}/padded" if is_static(shape) else node.name)
+        if 0 in (shape := narrow(node.shape)) and not is_static(shape):  # the CPU makes a static one a constant
+            nothing = const(np.zeros([1 if isinstance(size, Expr) else size for size in shape]), node.dtype)
+            return make("expand", nothing, shape=shape).named(node.name, node.source)
         attrs = {key: narrow(value) for key, value in node.attrs.items()}
         if node.op == "dims":
             values = dims(attrs["values"], node.dtype)
