@@ -44,6 +44,12 @@ def with_empties(variables: Sequence[Variable], buckets: list[dict[str, int]]) -
     return list({tuple(sizes.values()): sizes for sizes in every}.values())
 
 
+def _needs_an_element(node: Node) -> bool:
+    if node.op == "reduce":
+        return node["kind"] not in ("sum", "prod")
+    return node.op in ("arg_reduce", "resize") or (node.op == "pad" and node["mode"] != "constant")
+
+
 def narrowed(graph: Graph, sizes: Sizes) -> Graph:
     """The same graph, for inputs in which no variable exceeds `sizes`."""
     if all(sizes[v.name] == v.high for v in graph.variables):
@@ -76,6 +82,11 @@ def narrowed(graph: Graph, sizes: Sizes) -> Graph:
         if 0 in (shape := narrow(node.shape)) and not is_static(shape):  # the CPU makes a static one a constant
             nothing = const(np.zeros([1 if isinstance(size, Expr) else size for size in shape]), node.dtype)
             return make("expand", nothing, shape=shape).named(node.name, node.source)
+        if _needs_an_element(node) and 0 in inputs[0].shape and 0 not in shape:
+            empty = quoted([name for name, size in sizes.items() if not size])
+            raise CompileError(
+                f'Node "{node.source or node.name}" ({node.op}) has no value when {empty} is 0. Start the range at 1.'
+            )
         attrs = {key: narrow(value) for key, value in node.attrs.items()}
         if node.op == "dims":
             values = dims(attrs["values"], node.dtype)

@@ -160,6 +160,7 @@ def resized(sample: Sample, graph: Graph, sizes: Sizes) -> Sample:
     arrays = []
     for array, x in zip(sample, graph.inputs, strict=True):
         for axis, size in enumerate(resolve(x.shape, sizes)):
+            array = array if array.shape[axis] else np.insert(array, 0, 0, axis)  # with nothing to repeat, zeros
             array = array.take(range(size), axis, mode="wrap")
         arrays.append(array)
     return arrays

@@ -15,6 +15,8 @@ Apply = Callable[[Node, list[np.ndarray], Sizes], np.ndarray]
 
 def apply(node: Node, operands: Sequence[np.ndarray], sizes: Sizes | None = None) -> np.ndarray:
     attrs = {key: resolve(value, sizes) for key, value in node.attrs.items()} if sizes else node.attrs
+    if sizes and not all(x.size for x in operands) and 0 in (shape := resolve(node.shape, sizes)):
+        return np.zeros(shape, node.dtype)
     with np.errstate(all="ignore"):
         return np.asarray(OPS[node.op].meaning(*operands, **attrs)).astype(node.dtype, copy=False)
 
