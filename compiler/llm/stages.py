@@ -22,7 +22,7 @@ from compiler.result import CompileResult
 from compiler.trace import Trace
 
 HEEDED = {
-    *("context_length", "shape_bucket_fix_var_map", "schedule", "verify"),
+    *("preset", "context_length", "shape_bucket_fix_var_map", "schedule", "verify"),
     *("dump_ir", "dump_asm", "export_quant_scheme"),
 }
 """The options that bear on a language model, or that a bundle or a server sets unasked."""
