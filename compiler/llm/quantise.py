@@ -129,9 +129,11 @@ def _quantise_ends(decoder: Decoder, inputs: np.ndarray) -> tuple[QuantisedLinea
         head = _round(decoder.head, weights, inputs, decoder.final_norm._replace(gain=ones), is_table=True)
         embeddings = Embeddings(np.ascontiguousarray(head.weights.T), head.steps, head.gains, tied=True)
         return replace(head, weights=embeddings.table.T, gains=head.gains * decoder.final_norm.gain), embeddings
-    gains = np.sqrt(np.einsum("ij,ij->j", table, table) / len(table)) + F32.type(1e-20)
+    some = table[:: -(-len(table) // COLUMNS_AT_ONCE)]
+    sizes = np.linalg.norm(some, axis=1, keepdims=True) + F32.type(1e-20)  # each token counts alike, however large
+    gains = np.sqrt(np.square(some / sizes).mean(0)) + F32.type(1e-20)
     integers, steps = np.empty(table.shape, U8), np.empty(len(table), F32)
     for part in parts:
         integers[part], _, steps[part], _ = round_rows(table[part] / gains)
-    del table
+    del table, some
     return _round(decoder.head, weights, inputs, decoder.final_norm), Embeddings(integers, steps, gains, tied=False)

@@ -18,7 +18,8 @@ from compiler.quant.weights import Rounded, compensate
 ZERO = 128
 STRENGTHS = (0.0, 0.2, 0.35, 0.5, 0.65)
 """Powers of an input's size that are tried as its factor."""
-MAX_FACTOR = 32.0
+MIN_FACTOR, MAX_FACTOR = 1 / 32, 2048.0
+"""A channel that the text left quiet may wake up, so its weights must not be rounded away."""
 LARGEST_INPUT = 2048.0
 """Of the smoothed inputs seen, which leaves float16 room for larger ones."""
 MAX_COLUMN_SUM = 2.0**20
@@ -85,7 +86,7 @@ def _factors(weights: np.ndarray, inputs: np.ndarray, is_table: bool) -> np.ndar
         return steps * ((power / factors**2).sum() / signal + as_embeddings)
 
     candidates = ((ratios / np.median(ratios)) ** strength for strength in STRENGTHS)
-    return min((np.clip(factors, 1 / MAX_FACTOR, MAX_FACTOR).astype(F32) for factors in candidates), key=noise)
+    return min((np.clip(factors, MIN_FACTOR, MAX_FACTOR).astype(F32) for factors in candidates), key=noise)
 
 
 def _patches(inputs: np.ndarray) -> Patches:

@@ -30,7 +30,7 @@ class Recipe:
     fused: bool = False
     """With the ops that ONNX Runtime's tools write."""
     outlier: float = 0
-    """What one hidden channel of the first block is multiplied by."""
+    """One hidden channel of each block is this many times the others, and so is one channel of a few embeddings."""
     window: int = 0
     dtype: str = "float32"
     int8_weights: bool = False
@@ -149,7 +149,9 @@ class _Writer:
     def write(self):
         recipe, width = self.recipe, self.recipe.width
         self.masks()
-        table = self.constant(self.noise(recipe.vocabulary, width, size=0.3))
+        embeddings = self.noise(recipe.vocabulary, width, size=0.3)
+        embeddings[::9, 0] *= recipe.outlier or 1
+        table = self.constant(embeddings)
         x = self.op("Gather", table, "input_ids")
         if not recipe.rotary:
             x = self.op("Add", x, self.op("Gather", self.noise(recipe.positions, width, size=0.2), "position_ids"))
@@ -157,11 +159,11 @@ class _Writer:
             attended = self.attention(self.norm(x, width, recipe.layer_norm), layer)
             x = self.op("Add", x, self.linear(attended, "o", recipe.heads * recipe.head_size, width))
             normed, gains = self.norm(x, width, recipe.layer_norm), np.ones(recipe.hidden)
-            gains[0] = recipe.outlier if recipe.outlier and not layer else 1
+            gains[0] = recipe.outlier or 1
             hidden = self.activation(self.linear(normed, "up", width, recipe.hidden))
             if recipe.gated:
                 hidden = self.op("Mul", hidden, self.linear(normed, "up", width, recipe.hidden, gains))
-            x = self.op("Add", x, self.linear(hidden, "down", recipe.hidden, width))
+            x = self.op("Add", x, self.linear(hidden, "down", recipe.hidden, width, 1 / gains[:, None]))
         head = self.op("Transpose", table) if recipe.tied else self.noise(width, recipe.vocabulary, size=0.3)
         self.op("MatMul", self.norm(x, width, recipe.layer_norm), head, name=["logits"])
 

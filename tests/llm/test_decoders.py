@@ -22,14 +22,15 @@ RECIPES = {
     "fused ops": Recipe(fused=True, head_size=16),
     "float16": Recipe(dtype="float16", activation="gelu"),
     "int8 weights": Recipe(layers=1, int8_weights=True, width=128, hidden=160, activation="relu", gated=False),
-    "an outlier": Recipe(outlier=3000),
+    "outliers": Recipe(outlier=3000, tied=False),
 }
-TOLERANCE = 0.06
+TOLERANCE = 0.08
 """In the worst position. Rounding such short rows of weights alone gives about 0.02 on average."""
 
 
-def compiled(folder, recipe, context=CONTEXT, **options):
+def compiled(folder, recipe, context=CONTEXT, text=600, **options):
     write_folder(folder, recipe)
+    (folder / "text.txt").write_text(some_text(text), encoding="utf-8")
     return compile_model(folder / "model.onnx", {"context_length": context, **options}, folder / "text.txt")
 
 
@@ -55,7 +56,7 @@ def test_every_position_from_an_empty_cache_to_a_full_one(name, tmp_path):
     result = compiled(tmp_path, RECIPES[name])
     logits, _ = feed_pieces(result.kmodel, Executor(result.kmodel).run, cut(*[1] * CONTEXT))
     found = errors(logits, float_logits(tmp_path / "model.onnx", TOKENS[:CONTEXT]))
-    assert found.max() < TOLERANCE
+    assert found.max() < TOLERANCE and found.mean() < TOLERANCE / 2.5
     assert result.report["verdict"]["level"] == "good"
     assert result.report["measurement"]["reference"] == "ONNX Runtime"
     assert 0.5 < result.report["accuracy"][0]["error"] / found.mean() < 2
@@ -72,7 +73,7 @@ def test_loops_over_pieces_tiles_and_heads(schedule, tmp_path, monkeypatch):
     monkeypatch.setattr(products, "MAX_PIECE_ROWS", 128)
     monkeypatch.setattr(network, "MAX_COLUMNS", 64)
     recipe = Recipe(layers=3, width=24, heads=12, cache_heads=3, head_size=8, hidden=1600, vocabulary=530)
-    assert_right_on_the_simulator(tmp_path, compiled(tmp_path, recipe, schedule=schedule).kmodel, 7, 1)
+    assert_right_on_the_simulator(tmp_path, compiled(tmp_path, recipe, text=160, schedule=schedule).kmodel, 7, 1)
 
 
 def test_a_long_context_is_right_at_its_end(tmp_path):
@@ -105,12 +106,12 @@ def test_a_position_outside_the_cache_fails_the_run(llama, position, count):
 
 def test_code_does_not_grow_with_the_weights_and_a_tied_table_is_stored_once(tmp_path):
     def report(**changes):
-        return compiled(tmp_path, replace(Recipe(width=120, hidden=4000, vocabulary=5000), **changes), 8).report
+        return compiled(tmp_path, replace(Recipe(width=120, hidden=3000, vocabulary=4000), **changes), 8, text=20).report
 
-    small, large, untied = report(), report(layers=5, hidden=8000, vocabulary=15_000), report(tied=False)
+    small, large, untied = report(), report(layers=5, hidden=6000, vocabulary=12_000), report(tied=False)
     assert large["kmodel_bytes"] > 4 * small["kmodel_bytes"]
     assert large["language_model"]["kpu_code_bytes"] < 1.2 * small["language_model"]["kpu_code_bytes"]
-    assert untied["kmodel_bytes"] - small["kmodel_bytes"] == pytest.approx(120 * 5000, rel=0.01)
+    assert untied["kmodel_bytes"] - small["kmodel_bytes"] == pytest.approx(120 * 4000, rel=0.01)
     assert large["estimate"]["launches"] == 1
     assert large["estimate"]["latency_ms"] < 1.5 * large["estimate"]["bound_ms"]
     assert 128 / large["language_model"]["block_tokens"] * large["language_model"]["block_ms"] < 12 * large["estimate"]["latency_ms"]

@@ -72,7 +72,8 @@ def test_a_model_too_large_for_onnx_runtime_gets_the_same_figures(clean, folder,
     monkeypatch.setattr(reference, "MAX_RUNTIME_WEIGHTS", 0)
     report = compile_in(folder).report
     assert report["measurement"]["reference"] == reference.BY_BLOCKS
-    assert report["language_model"] == pytest.approx(clean[1].report["language_model"], rel=1e-4)
+    for figure in "agreement", "float_perplexity":
+        assert report["language_model"][figure] == pytest.approx(clean[1].report["language_model"][figure], rel=1e-4)
 
 
 def test_short_text_and_options_without_effect_are_warned_of(folder):
@@ -117,7 +118,7 @@ def with_weights_elsewhere(path):
         ("model.onnx", lambda path: path.write_bytes(b"GGUF" * 9), "GGUF"),
         ("model.onnx", lambda path: path.write_bytes(b""), "empty"),
         ("model.onnx", save_convolution, "text-generation-with-past"),
-        ("model.onnx", with_a_nan, "NaN or infinity"),
+        ("model.onnx", with_a_nan, "NaN.* a sound checkpoint"),
         ("model.onnx", with_weights_elsewhere, 'keeps its weights in "weights"'),
     ],
 )

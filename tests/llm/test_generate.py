@@ -57,7 +57,7 @@ def test_generation_stops_at_a_token_that_ends_the_text(folder):
         ((*GENERATE, "--prompt", ""), "no tokens"),
         ((*GENERATE, "--prompt", "a" * 49), "context holds 48"),
         (("generate", "m.kmodel", "--tokenizer", "text.txt", "--prompt", "a"), "is not a tokenizer"),
-        (("generate", "model.onnx", "--tokenizer", "tokenizer.json", "--prompt", "a"), "not a language model's kmodel"),
+        (("generate", "model.onnx", "--tokenizer", "tokenizer.json", "--prompt", "a"), "not a kmodel"),
     ],
 )
 def test_bad_input_leaves_no_output(folder, words, message):
