@@ -1,6 +1,6 @@
 """A language model of a published shape with random weights: the compile's cost, and the estimate for a token.
 
-    python -m benchmarks.language_model [smollm2-135m | smollm2-360m | qwen2.5-0.5b | ...] [CONTEXT] [--float16] [--keep DIR]
+python -m benchmarks.language_model [SHAPE] [CONTEXT] [--float16] [--weight-bits N] [--keep DIR]
 """
 
 import argparse
@@ -56,10 +56,11 @@ def in_child(work):
     return usage
 
 
-def measure(folder, recipe, context):
+def measure(folder, recipe, context, bits):
     in_child(lambda: write_model(folder, replace(recipe, positions=context)))
     command = [sys.executable, "-m", "kpuforge", "compile", folder / "model.onnx", "-o", folder / "model.kmodel"]
     command += ["--context-length", context, "--calibration", folder / "text.txt", "--report", folder / "report.json"]
+    command += ["--weight-bits", bits]
     usage = in_child(lambda: os.execv(sys.executable, list(map(str, command))))
     report = json.loads((folder / "report.json").read_text())
     estimate, model = report["estimate"], report["language_model"]
@@ -76,8 +77,14 @@ if __name__ == "__main__":
     parser.add_argument("shape", nargs="?", default="qwen2.5-0.5b", choices=SHAPES)
     parser.add_argument("context", nargs="?", default=256, type=int)
     parser.add_argument("--float16", action="store_true")
+    parser.add_argument("--weight-bits", default=8)
     parser.add_argument("--keep", type=Path)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := args.keep or Path(scratch)).mkdir(exist_ok=True)
-        measure(folder, replace(SHAPES[args.shape], dtype="float16" if args.float16 else "float32"), args.context)
+        measure(
+            folder,
+            replace(SHAPES[args.shape], dtype="float16" if args.float16 else "float32"),
+            args.context,
+            args.weight_bits,
+        )

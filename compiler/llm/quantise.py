@@ -56,19 +56,19 @@ class QuantisedDecoder:
     head: QuantisedLinear
 
 
-def quantise(decoder: Decoder, windows: np.ndarray, advance: Callable[[float], None]) -> QuantisedDecoder:
-    """`windows` are [count, context] tokens."""
+def quantise(decoder: Decoder, windows: np.ndarray, bits: int, advance: Callable[[float], None]) -> QuantisedDecoder:
+    """`windows` are [count, context] tokens. `bits` are for the blocks: the embeddings and the head keep 8."""
     streams = decoder.embed(windows)
     blocks = []
     for index, block in enumerate(decoder.blocks):
-        blocks.append(_quantise_block(decoder, block, streams))
+        blocks.append(_quantise_block(decoder, block, streams, bits))
         advance((index + 1) / (len(decoder.blocks) + 2))
     inputs = normalise(np.concatenate(streams), decoder.final_norm, decoder.architecture)
     head, embeddings = _quantise_ends(decoder, inputs)
     return QuantisedDecoder(decoder.architecture, embeddings, decoder.positions, decoder.rotary, tuple(blocks), head)
 
 
-def _quantise_block(decoder: Decoder, block: Block, streams: np.ndarray) -> QuantisedBlock:
+def _quantise_block(decoder: Decoder, block: Block, streams: np.ndarray, bits: int) -> QuantisedBlock:
     """Moves `streams` on, past the block."""
     norms = {block.qkv: block.attention_norm, block.out: None, block.up: block.feed_norm, block.down: None}
     weights = {linear: linear.read() for linear in norms}
@@ -88,7 +88,9 @@ def _quantise_block(decoder: Decoder, block: Block, streams: np.ndarray) -> Quan
         raise CompileError(f'The float model gives NaN or infinity by "{block.down.name}". Export a sound checkpoint.')
     streams[:] = after
     key_mean, hidden_peak = keys.mean((0, 2), keepdims=True), max(map(_peak, seen[block.down]))
-    qkv, out, up, down = (_round(x, weights.pop(x), np.concatenate(seen.pop(x)), norm) for x, norm in norms.items())
+    qkv, out, up, down = (
+        _round(x, weights.pop(x), np.concatenate(seen.pop(x)), norm, bits) for x, norm in norms.items()
+    )
     return QuantisedBlock(
         *(qkv, out, up, down),
         block.head_gains,
@@ -111,12 +113,14 @@ def _cache_range(x: np.ndarray) -> np.ndarray:
 
 
 def _round(
-    linear: Linear, weights: np.ndarray, inputs: np.ndarray, norm: Norm | None, is_table: bool = False
+    linear: Linear, weights: np.ndarray, inputs: np.ndarray, norm: Norm | None, bits: int = 8, is_table: bool = False
 ) -> QuantisedLinear:
     """The norm before it leaves its gain in the layer's gains, and its offset in the bias."""
     if norm is None:
-        return round_linear(linear.name, weights, linear.bias, inputs)
-    rounded = round_linear(linear.name, weights, linear.bias + norm.offset @ weights, inputs - norm.offset, is_table)
+        return round_linear(linear.name, weights, linear.bias, inputs, bits)
+    rounded = round_linear(
+        linear.name, weights, linear.bias + norm.offset @ weights, inputs - norm.offset, bits, is_table
+    )
     return replace(rounded, gains=rounded.gains * norm.gain)
 
 

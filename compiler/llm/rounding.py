@@ -1,4 +1,4 @@
-"""One linear layer's weights in 8 bits.
+"""One linear layer's weights in 8 bits, or in the top 6 or 4 of them.
 
 A few input channels of a language model are far larger than the rest, and the rounding errors of their weights count
 that much more. Smoothing divides each input by a factor and multiplies its weights by the same, so that these are
@@ -24,6 +24,7 @@ LARGEST_INPUT = 2048.0
 """Of the smoothed inputs seen, which leaves float16 room for larger ones."""
 MAX_COLUMN_SUM = 2.0**20
 """Of one output's integers, by size, so that 32 bits hold its sum of products with any 16-bit inputs."""
+CLIPPINGS = np.array([1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4], F32)
 CORRELATED_INPUTS = 1024
 COLUMNS_AT_ONCE = 8192
 SAMPLED = 512
@@ -38,12 +39,13 @@ class QuantisedLinear:
     gains: np.ndarray
     steps: np.ndarray
     bias: np.ndarray
+    bits: int
     error: float
     """Relative, of its results on exact inputs."""
 
 
 def round_linear(
-    name: str, weights: np.ndarray, bias: np.ndarray, inputs: np.ndarray, is_table: bool = False
+    name: str, weights: np.ndarray, bias: np.ndarray, inputs: np.ndarray, bits: int, is_table: bool = False
 ) -> QuantisedLinear:
     """`inputs` are [tokens, channels]. If `is_table`, the columns also serve as embeddings."""
     sizes = np.linalg.norm(inputs, axis=1, keepdims=True)
@@ -57,20 +59,32 @@ def round_linear(
     for start in range(0, weights.shape[1], COLUMNS_AT_ONCE):
         part = slice(start, start + COLUMNS_AT_ONCE)
         rows = weights[:, part].T * factors
-        nearest = round_rows(rows)
-        moves = compensate(rows, nearest, patches, np.ones((1, len(factors))), is_whole=False).steps
-        integers[:, part], steps[part] = (nearest.integers + moves).T, nearest.steps
+        nearest, half, spacing = round_rows(rows, bits), 1 << bits - 1, 1 << 8 - bits
+        moves = compensate(
+            rows, nearest, patches, np.ones((1, len(factors))), False, (ZERO - half, ZERO + half - 1)
+        ).steps
+        integers[:, part] = ((nearest.integers + moves - ZERO) * spacing + ZERO).T
+        steps[part] = nearest.steps / spacing
     sample, columns = levelled[:: -(-len(inputs) // SAMPLED)], slice(None, None, -(-len(steps) // SAMPLED))
     exact = sample @ weights[:, columns]
     rounded = sample / factors @ (integers[:, columns].astype(F32) - ZERO) * steps[columns]
     error = float(np.linalg.norm(rounded - exact) / (np.linalg.norm(exact) or 1))
-    return QuantisedLinear(name, integers, 1 / factors, steps, bias, error)
+    return QuantisedLinear(name, integers, 1 / factors, steps, bias, bits, error)
 
 
-def round_rows(rows: np.ndarray) -> Rounded:
-    sizes = np.abs(rows)
-    steps = np.maximum(np.maximum(sizes.max(1) / (ZERO - 1), sizes.sum(1) * 1.02 / MAX_COLUMN_SUM), 1e-30)
-    integers = (np.rint(rows / steps[:, None]) + ZERO).astype(U8, "C")
+def round_rows(rows: np.ndarray, bits: int = 8) -> Rounded:
+    """To integers around ZERO. With few bits it pays to clip a row's largest weights, for finer steps."""
+    sizes, half = np.abs(rows), 1 << bits - 1
+
+    def levels(steps: np.ndarray) -> np.ndarray:
+        return np.rint(rows / steps[:, None]).clip(-half, half - 1)
+
+    steps = np.maximum(sizes.max(1) / (half - 1), 1e-30)
+    if bits < 8:
+        losses = [np.square(levels(steps * share) * (steps * share)[:, None] - rows).sum(1) for share in CLIPPINGS]
+        steps *= CLIPPINGS[np.argmin(losses, 0)]
+    steps = np.maximum(steps, sizes.sum(1) * 1.02 * ZERO / half / MAX_COLUMN_SUM)
+    integers = (levels(steps) + ZERO).astype(U8, "C")
     return Rounded(integers, np.full(len(rows), ZERO, F32), steps.astype(F32), False)
 
 

@@ -22,7 +22,7 @@ from compiler.result import CompileResult
 from compiler.trace import Trace
 
 HEEDED = {
-    *("preset", "context_length", "shape_bucket_fix_var_map", "schedule", "verify"),
+    *("preset", "context_length", "weight_bits", "shape_bucket_fix_var_map", "schedule", "verify"),
     *("dump_ir", "dump_asm", "export_quant_scheme"),
 }
 """The options that bear on a language model, or that a bundle or a server sets unasked."""
@@ -37,19 +37,23 @@ def compile_language_model(
         raise CompileError("context_length is for the KPU. Remove it, or the target.", {"target": None})
     if ignored := [name for name in options.model_dump(exclude_defaults=True) if name not in HEEDED]:
         trace.warnings.append(f"{quoted(ignored)} had no effect: a language model has its own types and shapes.")
+    if options.weight_bits < 8:
+        trace.warnings.append(f"No board is known to have run weights of {options.weight_bits} bits. Check the bundle.")
     with open_folder(model) as folder:
         with trace.stage("import") as stage:
             traced = trace_model(folder.model, options.context_length, options.shape_bucket_fix_var_map)
             decoder, stage.nodes = recognise(traced), len(traced.graph.nodes)
             if options.dump_ir:
-                trace.dump("json", json.dumps({"blocks": len(decoder.blocks), **asdict(decoder.architecture)}, indent=1))
+                trace.dump(
+                    "json", json.dumps({"blocks": len(decoder.blocks), **asdict(decoder.architecture)}, indent=1)
+                )
         with trace.stage("calibrate"):
             beside = [path for name in (TOKENIZER, *SETTINGS) if (path := folder.neighbour(name))]
             text = read_text(calibration, evaluation, beside, options.context_length, decoder.architecture.vocabulary)
             wanted = reference(traced, decoder, text.held)
             trace.warnings += text.warnings + wanted.warnings
         with trace.stage("quantise"):
-            quantised = quantise(decoder, text.fitting, trace.advance)
+            quantised = quantise(decoder, text.fitting, options.weight_bits, trace.advance)
     del traced, decoder
     built = build(quantised, text.language, options, trace)
     layers = _layers(quantised, built)
@@ -110,6 +114,7 @@ def _layers(decoder: QuantisedDecoder, built: Built) -> list[Layer]:
     taken = set(INPUTS)
     for index, linear in enumerate(linears):
         taken.add(name := f"{linear.name}#{index}" if not linear.name or linear.name in taken else linear.name)
+        nbytes = linear.weights.size * linear.bits // 8
         layers.append(
             Layer(
                 name=name,
@@ -120,11 +125,11 @@ def _layers(decoder: QuantisedDecoder, built: Built) -> list[Layer]:
                 placement="kpu",
                 unit="PU",
                 dtype="int16",
-                weight_dtype="uint8",
+                weight_dtype=f"uint{linear.bits}",
                 own_error=linear.error,
-                cycles=built.cycles_of_bytes(linear.weights.size),
+                cycles=built.cycles_of_bytes(nbytes),
                 macs=linear.weights.size,
-                ddr_bytes=linear.weights.size,
+                ddr_bytes=nbytes,
             )
         )
     return layers

@@ -87,7 +87,9 @@ def read_text(calibration: Any, evaluation: Any, beside_model: Sequence[Path], c
     fitting = rest[starts[:, None] + np.arange(context)]
     short = f"The calibration text has only {len(tokens)} tokens. Give {ENOUGH_TOKENS} or more, and varied ones."
     language = Language(ends, pack_tokenizer(tokenizer, vocabulary, opening))
-    return Text(_opened(fitting, opening), _opened(unseen[held], opening), language, [short] * (len(tokens) < ENOUGH_TOKENS))
+    return Text(
+        _opened(fitting, opening), _opened(unseen[held], opening), language, [short] * (len(tokens) < ENOUGH_TOKENS)
+    )
 
 
 def _paths(given: Any) -> list[Path]:

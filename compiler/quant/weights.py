@@ -86,7 +86,12 @@ def _whole(rows: np.ndarray) -> np.ndarray:
 
 
 def compensate(
-    w: np.ndarray, nearest: Rounded, patches: Patches, input_steps: np.ndarray, is_whole: bool = True
+    w: np.ndarray,
+    nearest: Rounded,
+    patches: Patches,
+    input_steps: np.ndarray,
+    is_whole: bool = True,
+    limits: tuple[int, int] | None = None,
 ) -> Rounding:
     """Round the columns in turn, each making up for the errors before it as far as their inputs are correlated.
 
@@ -107,7 +112,7 @@ def compensate(
     factor = _factor(covariance, mean, patches.count)
     stretches = STRETCHES if is_whole and w.shape[1] <= SHORT_ROW else STRETCHES[:1]
     exact = in_blocks((w / nearest.steps[:, None]).reshape(groups, -1, w.shape[1]))
-    least, most = ((limit - nearest.zeros).reshape(groups, 1, -1) for limit in LIMITS[nearest.integers.dtype])
+    least, most = ((limit - nearest.zeros).reshape(groups, 1, -1) for limit in limits or LIMITS[nearest.integers.dtype])
     if len(stretches) > 1:  # each row on each grid, side by side
         tried = (exact[..., None] / stretches).reshape(*exact.shape[:3], -1)
         errors = _sweep(tried, factor, least.repeat(len(stretches), 2), most.repeat(len(stretches), 2))

@@ -27,7 +27,9 @@ def generate(
     tokenizer: Annotated[Path, Option(help="The model's tokenizer.json.")],
     prompt: Annotated[str, Option(help="The text to continue. No chat template is added.")],
     max_tokens: Annotated[int, Option(min=1, help="Stop after this many.")] = 64,
-    output: Annotated[Path | None, Option("--output", "-o", help="Write the new tokens and text here, as JSON.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write the new tokens and text here, as JSON.")
+    ] = None,
 ) -> None:
     """It always picks the likeliest token, and stops at one that ends a text."""
     files.check_outputs([output], [kmodel, tokenizer])

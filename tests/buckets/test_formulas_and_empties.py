@@ -82,7 +82,12 @@ def from_zero(body):
 
 @pytest.mark.parametrize(
     "body",
-    ["y = Softmax<axis=1>(x)", "y = ReduceSum(x, one)", "y = Unsqueeze(x, one)", "t = Transpose<perm=[0,2,1]>(x) y = MatMul(t, x)"],
+    [
+        "y = Softmax<axis=1>(x)",
+        "y = ReduceSum(x, one)",
+        "y = Unsqueeze(x, one)",
+        "t = Transpose<perm=[0,2,1]>(x) y = MatMul(t, x)",
+    ],
 )
 def test_no_kernel_trips_over_an_empty_tensor(body):
     model, kmodel = from_zero(body)
@@ -91,7 +96,7 @@ def test_no_kernel_trips_over_an_empty_tensor(body):
 
 @pytest.mark.parametrize("body", ["y = ReduceMax(x, one)", "y = ReduceMean(x, one)", "y = ArgMax<axis=1>(x)"])
 def test_an_op_that_has_no_value_on_nothing_is_refused(body):
-    with pytest.raises(CompileError, match='Node "y" .* when "L" is 0'):
+    with pytest.raises(CompileError, match=r'Node "y" .* when "L" is 0'):
         from_zero(body)
 
 

@@ -1,4 +1,4 @@
-"""Generated decoders with a key-value cache, spelt as Optimum exports them, and a tokenizer and text to go with them."""
+"""Generated decoders with a key-value cache, spelt as Optimum exports them, with a tokenizer and some text."""
 
 from dataclasses import dataclass
 
@@ -86,7 +86,9 @@ class _Writer:
         if self.recipe.fused:
             return self.op("SimplifiedLayerNormalization", x, gain, epsilon=1e-5, axis=-1)
         mean_square = self.op("ReduceMean", self.op("Pow", x, 2.0), [-1])
-        return self.op("Mul", gain, self.op("Mul", x, self.op("Div", 1.0, self.op("Sqrt", self.op("Add", mean_square, 1e-5)))))
+        return self.op(
+            "Mul", gain, self.op("Mul", x, self.op("Div", 1.0, self.op("Sqrt", self.op("Add", mean_square, 1e-5))))
+        )
 
     def angles(self):
         size = self.recipe.head_size
@@ -106,14 +108,20 @@ class _Writer:
         recipe, size = self.recipe, self.recipe.head_size
         counts = {"q": recipe.heads, "k": recipe.cache_heads, "v": recipe.cache_heads}
         q, k, v = (self.linear(x, role, recipe.width, count * size) for role, count in counts.items())
-        past, present = ([f"{side}.{layer}.{kind}" for kind in ("key", "value")] for side in ("past_key_values", "present"))
+        past, present = (
+            [f"{side}.{layer}.{kind}" for kind in ("key", "value")] for side in ("past_key_values", "present")
+        )
         if recipe.fused:
             tables = np.cos(self.angles()), np.sin(self.angles())
             settings = {"num_heads": recipe.heads, "kv_num_heads": recipe.cache_heads, "do_rotary": 1}
             operands, names = (q, k, v, *past, *self.lengths, *tables), [f"attended_{layer}", *present]
             return self.op("GroupQueryAttention", *operands, name=names, domain="com.microsoft", **settings)[0]
-        q, k, v = (self.heads(y, count, role != "v") for y, (role, count) in zip((q, k, v), counts.items(), strict=True))
-        k, v = (self.op("Concat", old, y, axis=2, name=[new]) for old, y, new in zip(past, (k, v), present, strict=True))
+        q, k, v = (
+            self.heads(y, count, role != "v") for y, (role, count) in zip((q, k, v), counts.items(), strict=True)
+        )
+        k, v = (
+            self.op("Concat", old, y, axis=2, name=[new]) for old, y, new in zip(past, (k, v), present, strict=True)
+        )
         shared = np.arange(recipe.heads) // (recipe.heads // recipe.cache_heads)
         k, v = (self.op("Gather", y, shared, axis=1) for y in (k, v))
         scores = self.op("Mul", self.op("MatMul", q, self.op("Transpose", k, perm=[0, 1, 3, 2])), size**-0.5)

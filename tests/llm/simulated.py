@@ -28,7 +28,9 @@ def feed_pieces(kmodel, run, pieces):
 def on_one_interpreter(kmodel, pieces):
     with tempfile.TemporaryDirectory() as folder:
         job = pickle.dumps((kmodel, pieces))
-        subprocess.run([sys.executable, __file__], input=job, cwd=folder, env=simulator_environment(), timeout=SECONDS, check=True)
+        subprocess.run(
+            [sys.executable, __file__], input=job, cwd=folder, env=simulator_environment(), timeout=SECONDS, check=True
+        )
         return pickle.loads(Path(folder, "results").read_bytes())
 
 

@@ -42,10 +42,10 @@ def cut(*lengths):
     return np.split(TOKENS[: sum(lengths)], np.cumsum(lengths)[:-1])
 
 
-def assert_right_on_the_simulator(folder, kmodel, *lengths):
+def assert_right_on_the_simulator(folder, kmodel, *lengths, tolerance=TOLERANCE):
     logits, cache = on_one_interpreter(kmodel, cut(*lengths))
     want = float_logits(folder / "model.onnx", TOKENS[: sum(lengths)])[np.cumsum(lengths) - 1]
-    assert errors(logits, want).max() < TOLERANCE
+    assert errors(logits, want).max() < tolerance
     own_logits, own_cache = feed_pieces(kmodel, Executor(kmodel).run, cut(*lengths))
     np.testing.assert_array_equal(own_logits, logits)
     np.testing.assert_array_equal(own_cache, cache)
@@ -74,6 +74,16 @@ def test_loops_over_pieces_tiles_and_heads(schedule, tmp_path, monkeypatch):
     monkeypatch.setattr(network, "MAX_COLUMNS", 64)
     recipe = Recipe(layers=3, width=24, heads=12, cache_heads=3, head_size=8, hidden=1600, vocabulary=530)
     assert_right_on_the_simulator(tmp_path, compiled(tmp_path, recipe, text=160, schedule=schedule).kmodel, 7, 1)
+
+
+@pytest.mark.parametrize(("bits", "tolerance"), [(6, 0.05), (4, 0.2)])
+def test_fewer_bits_take_less_room_and_run_on_the_simulator(bits, tolerance, tmp_path):
+    recipe = replace(GPT2, hidden=1100)
+    whole, packed = (compiled(tmp_path, recipe, text=160, weight_bits=n) for n in (8, bits))
+    weights = sum(layer["macs"] for layer in whole.report["layers"][:-1])
+    assert len(whole.kmodel) - len(packed.kmodel) == pytest.approx(weights * (8 - bits) / 8, rel=0.1)
+    assert any("No board is known" in warning for warning in packed.report["warnings"])
+    assert_right_on_the_simulator(tmp_path, packed.kmodel, 7, 1, tolerance=tolerance)
 
 
 def test_a_long_context_is_right_at_its_end(tmp_path):
@@ -106,7 +116,9 @@ def test_a_position_outside_the_cache_fails_the_run(llama, position, count):
 
 def test_code_does_not_grow_with_the_weights_and_a_tied_table_is_stored_once(tmp_path):
     def report(**changes):
-        return compiled(tmp_path, replace(Recipe(width=120, hidden=3000, vocabulary=4000), **changes), 8, text=20).report
+        return compiled(
+            tmp_path, replace(Recipe(width=120, hidden=3000, vocabulary=4000), **changes), 8, text=20
+        ).report
 
     small, large, untied = report(), report(layers=5, hidden=6000, vocabulary=12_000), report(tied=False)
     assert large["kmodel_bytes"] > 4 * small["kmodel_bytes"]
@@ -114,7 +126,10 @@ def test_code_does_not_grow_with_the_weights_and_a_tied_table_is_stored_once(tmp
     assert untied["kmodel_bytes"] - small["kmodel_bytes"] == pytest.approx(120 * 4000, rel=0.01)
     assert large["estimate"]["launches"] == 1
     assert large["estimate"]["latency_ms"] < 1.5 * large["estimate"]["bound_ms"]
-    assert 128 / large["language_model"]["block_tokens"] * large["language_model"]["block_ms"] < 12 * large["estimate"]["latency_ms"]
+    assert (
+        128 / large["language_model"]["block_tokens"] * large["language_model"]["block_ms"]
+        < 12 * large["estimate"]["latency_ms"]
+    )
 
 
 def test_a_context_too_long_for_the_chip_is_refused(tmp_path):

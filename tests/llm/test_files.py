@@ -31,7 +31,9 @@ def folder(clean, tmp_path):
 
 def compile_in(folder, calibration="text.txt", evaluation=None, **options):
     scored = evaluation and folder / evaluation
-    return compile_model(folder / "model.onnx", OPTIONS | options, calibration and folder / calibration, evaluation=scored)
+    return compile_model(
+        folder / "model.onnx", OPTIONS | options, calibration and folder / calibration, evaluation=scored
+    )
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\n")])

@@ -26,7 +26,10 @@ def on_the_kpu(function, x):
     text = code.assemble(lambda data: tables.append(data) or Sum.of(Argument(2)))
     given = placeholder("x", x.shape)
     y = make("result", make("call", given, function=0, results=(type,)), index=0, type=type)
-    modules = generate([Variant({}, Graph((given,), (y,), ("y",)))]), kpu_module([KpuFunction(text, (type,), (type,))], *tables)
+    modules = (
+        generate([Variant({}, Graph((given,), (y,), ("y",)))]),
+        kpu_module([KpuFunction(text, (type,), (type,))], *tables),
+    )
     ((got,),) = simulate(write_kmodel(modules), [[x]])
     np.testing.assert_array_equal(Executor(write_kmodel(modules)).run([x])[0], got)
     return got

@@ -97,7 +97,8 @@ int main(int argc, char **argv) {
 }
 """
 QWEN_PATTERN = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 CUTTERS = {
     "gpt2": [pre_tokenizers.ByteLevel(add_prefix_space=False)],
@@ -107,7 +108,24 @@ CUTTERS = {
         pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
     ],
 }
-WORDS = ["it's", "WE'LL", "naïve", "語言", "1234", "٣²", "🙂", "...", " ", "  ", "\u00a0", "\n", "\r\n", "\t", "x_1", "<s>"]
+WORDS = [
+    "it's",
+    "WE'LL",
+    "naïve",
+    "語言",
+    "1234",
+    "٣²",
+    "🙂",
+    "...",
+    " ",
+    "  ",
+    "\u00a0",
+    "\n",
+    "\r\n",
+    "\t",
+    "x_1",
+    "<s>",
+]
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +145,9 @@ def test_the_boards_tokenizer_gives_the_librarys_tokens(encoder, family, tmp_pat
     # Trained on uncut text, it has merges across every cut, so a cut in the wrong place shows.
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=700, initial_alphabet=alphabet, special_tokens=["<s>"], show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=700, initial_alphabet=alphabet, special_tokens=["<s>"], show_progress=False
+    )
     tokenizer.train_from_iterator(["".join(random.choice(WORDS[:-1], 30)) for _ in range(200)], trainer)
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Sequence(CUTTERS[family]), decoders.ByteLevel()
     tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])

@@ -9,10 +9,11 @@ import numpy as np
 
 from compiler.executor.errors import ExecutionError, NotExecutable
 from compiler.executor.kpu import half
-from compiler.executor.kpu.memory import F16, F32, L1_LANES, LINE_BYTES, U8, U16, Shape
+from compiler.executor.kpu.memory import F16, F32, L1_LANES, LINE_BYTES, U8, U16, U32, Shape
 from compiler.executor.kpu.unit import Step, Unit
 
 _WIDTHS = {"i8": U8, "fp16": U16, "i16": U16}
+_PACKED_BITS = {"i4": 4, "i6": 6}
 
 
 def _types(in_glb: str, in_ddr: str) -> tuple[np.dtype, np.dtype]:
@@ -56,6 +57,8 @@ def _load_weights(unit: Unit, target: int, source: int, last_lane: int) -> Step:
     _, count, *names, compressed = unit.settings["l2_load_w_conf"]
     if compressed:
         raise NotExecutable("compressed weights")
+    if names[0] == "i8" and names[1] in _PACKED_BITS:
+        return _unpack_weights(unit, target, source, last_lane + 1, count, _PACKED_BITS[names[1]])
     (in_glb, in_ddr), (ram, start) = _types(*names), unit.addresses.ddr(source)
     run, size = last_lane + 1, in_glb.itemsize
     lines, rest = divmod(count, run)
@@ -66,6 +69,22 @@ def _load_weights(unit: Unit, target: int, source: int, last_lane: int) -> Step:
         return whole
     tail = _copy(unit.addresses.glb(target + lines * L1_LANES * size, in_glb, (rest,)), dense[-rest:])
     return lambda: (whole(), tail())
+
+
+def _unpack_weights(unit: Unit, target: int, source: int, run: int, count: int, bits: int) -> Step:
+    """Each number goes to the top of a byte. Four numbers fill a whole number of bytes, the first one lowest."""
+    if count % run or count % 4:
+        raise NotExecutable("packed weights that end within a line")
+    ram, start = unit.addresses.ddr(source)
+    packed = ram.view(start, U8, (count // 4, bits // 2))
+    spread = unit.addresses.glb(target, U8, (count // run, run), (L1_LANES, 1))
+
+    def step() -> None:
+        words = sum(packed[:, index].astype(U32) << 8 * index for index in range(bits // 2))
+        apart = sum((words >> bits * place & (1 << bits) - 1) << 8 * place + 8 - bits for place in range(4))
+        spread[...] = np.asarray(apart, "<u4").view(U8).reshape(spread.shape)
+
+    return step
 
 
 def _memcpy(unit: Unit, target: int, source: int, target_layout: Shape, source_layout: Shape, shape: Shape) -> Step:

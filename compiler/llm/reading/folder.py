@@ -58,7 +58,9 @@ def _unpack(path: Path, target: Path) -> Path:
                 f"The model's zip is over the limit of {MAX_ZIP_ENTRIES:,} files or {limit >> 20:,} MiB unpacked."
             )
         named = {PurePosixPath(entry.filename.replace("\\", "/")): entry for entry in entries if not entry.is_dir()}
-        files = {name: entry for name, entry in named.items() if name.name[:1] not in ("", ".") and ":" not in name.name}
+        files = {
+            name: entry for name, entry in named.items() if name.name[:1] not in ("", ".") and ":" not in name.name
+        }
         models = [name for name in files if name.suffix.lower() == ".onnx"]
         if len(models) != 1:
             raise CompileError(f"The zip must hold one .onnx file, but holds {quoted(list(map(str, models)))}.")

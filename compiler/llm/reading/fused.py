@@ -84,7 +84,11 @@ def _rotary_embedding(call: Call) -> Results:
     if positions.type.size == 1:
         positions = add(positions, const(np.arange(fixed(x.shape[-2], "its length"))))
     cos, sin = (gather(call[index], positions, 0) for index in (2, 3))
-    heads = x if x.rank == 4 else _by_head(x, call.get("num_heads", 0) or x.shape[2] // (2 * cos.shape[1]))
+    heads = (
+        x
+        if x.rank == 4
+        else _by_head(x, call.get("num_heads", 0) or x.type.fixed_shape[2] // (2 * cos.type.fixed_shape[1]))
+    )
     y = _rotated(heads, cos, sin, call.get("interleaved"))
     return [y if x.rank == 4 else _by_token(y)]
 

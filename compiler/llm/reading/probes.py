@@ -1,6 +1,6 @@
 """Reads the settings of a norm or a rotation off its behaviour, however the graph spells it.
 
-For example, a norm's offset is what it makes of zeros, and its gain is what it makes of +1, -1, +1, ... less that offset.
+A norm's offset is what it makes of zeros, say, and its gain what it makes of +1, -1, +1, ... less that offset.
 """
 
 from __future__ import annotations

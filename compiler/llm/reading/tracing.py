@@ -94,4 +94,6 @@ def trace_model(path: Path, context: int, fixed: Mapping[str, int]) -> Traced:
 def _without_repeats(graph: Graph) -> Graph:
     """Equal nodes become one, so that a tensor has one node whichever way it is reached."""
     unique: dict[Hashable, Node] = {}
-    return graph.map(lambda node, xs: unique.setdefault((node.op, xs, tuple(node.attrs.items())), replace(node, inputs=xs)))
+    return graph.map(
+        lambda node, xs: unique.setdefault((node.op, xs, tuple(node.attrs.items())), replace(node, inputs=xs))
+    )

@@ -13,6 +13,11 @@ WIDTHS = {"i8": 1, "u8": 1, "i16": 2, "fp16": 2, "disable": 2, "fp32": 4}
 STEPS: dict[str, Callable[..., list[Access]]] = {}
 
 
+def weight_bytes(count: int, datatype: str) -> int:
+    """In DDR, where weights may be packed."""
+    return -(-count * int(datatype.lstrip("fpi")) // 8)
+
+
 def step(rule: Callable[..., list[Access]]) -> Callable[..., list[Access]]:
     STEPS[rule.__name__] = rule
     return rule
@@ -49,10 +54,10 @@ def l2_store(memory: Memory, settings: Settings, target: int, source: int, shape
 
 @step
 def l2_load_w(memory: Memory, settings: Settings, target: int, source: int, last_lane: int) -> list[Access]:
-    count, lanes = settings["l2_load_w_conf"][1], last_lane + 1
+    (_, count, _, datatype, _), lanes = settings["l2_load_w_conf"], last_lane + 1
     demand(count <= hw.MAX_WEIGHT_LOAD and count % lanes == 0, "a weight load holds whole rows, and not too many")
     return [
-        memory.ddr(source, run(count)),
+        memory.ddr(source, run(weight_bytes(count, datatype))),
         memory.glb(target, strided((count // lanes, lanes), (hw.PU_INPUTS, 1)), True),
     ]
 

@@ -54,7 +54,10 @@ class Attention:
 
     def _piece(self, place: Sum) -> list[Tensor]:
         """One head's keys, as the PU reads weights, and values, as the transpose reads rows: [length, 2, size]."""
-        size, places = self.architecture.head_size, {hw.PU_INPUTS: place, hw.LINE_BYTES: place + self._room(hw.PU_INPUTS)}
+        size, places = (
+            self.architecture.head_size,
+            {hw.PU_INPUTS: place, hw.LINE_BYTES: place + self._room(hw.PU_INPUTS)},
+        )
         return [Tensor.at(at, U8, self.mask.rows, 2, size, pitch=round_up(size, unit)) for unit, at in places.items()]
 
     def __call__(self, stream: Stream, qkv: Tensor, vectors: Mapping[str, Tensor], cache: Tensor) -> Tensor:
@@ -74,7 +77,9 @@ class Attention:
             ]
 
         def load(head: Number, place: Sum) -> list[Instruction]:
-            return [step for source, target in copies(cache, 0, head, place) for step in copying(source, target, "load")]
+            return [
+                step for source, target in copies(cache, 0, head, place) for step in copying(source, target, "load")
+            ]
 
         out, group = code.new(*queries.shape), shape.heads // shape.cache_heads
         for _, head, place in stream.through(Pieces(shape.cache_heads, self.piece_bytes, load)):
@@ -86,7 +91,9 @@ class Attention:
             with code.loop(rounds := group // self.heads_at_once) as index:
                 if rounds > 1:
                     code.fence()
-                some, target = (x.part(1, head * group + index * self.heads_at_once, self.heads_at_once) for x in (queries, out))
+                some, target = (
+                    x.part(1, head * group + index * self.heads_at_once, self.heads_at_once) for x in (queries, out)
+                )
                 self._attend(some, keys, values, target)
         if rounds > 1:
             code.fence()

@@ -55,12 +55,15 @@ def build(decoder: QuantisedDecoder, language: Language, options: CompileOptions
         kmodel = _write(code, weights, constants, language, sizes)
         scorer = cpu.generate(entry.variants(decoder, constants, [scoring]))
     graph, loaded = variants[-1].graph, len(code.rdata) + len(weights.rdata)
+    each = zip(variants, functions, cycles, strict=True)
+    one_token, one_block = (_estimate(*run, constants.nbytes, loaded) for run in each)
     return Built(
         kmodel,
         Kmodel((scorer, kpu_module([scoring], weights.rdata)), scorer.functions[0]),
         _ports(graph, "inputs"),
         _ports(graph, "outputs"),
-        *(_estimate(*each, constants.nbytes, loaded) for each in zip(variants, functions, cycles, strict=True)),
+        one_token,
+        one_block,
         code_bytes=sum(len(one.text) for one in functions),
         cycles_of_bytes=lambda nbytes: int(timing.on_bus(nbytes)),
     )

@@ -1,4 +1,4 @@
-"""A decoder's weights and scales as they lie in the KPU module. Every block takes the same room, so a loop finds each."""
+"""A decoder's weights and scales as they lie in the KPU module. Each block takes the same room, for the loop."""
 
 from __future__ import annotations
 
@@ -40,6 +40,7 @@ class Stored(NamedTuple):
 class Constants:
     def __init__(self, decoder: QuantisedDecoder) -> None:
         self._parts: list[np.ndarray | bytes] = []
+        self._bits: dict[str, int] = {}
         self.nbytes = 0
         peak = max(block.stream_peak for block in decoder.blocks)
         self.stream_scale = 2.0 ** min(math.floor(math.log2(LARGEST_SEEN / max(peak, 1))), 0)
@@ -57,7 +58,6 @@ class Constants:
         self._biased |= {"head"} if head.bias.any() else set()
         weights = self.records if embeddings.tied else head.weights.T
         self._places |= self._add_linear("head", head, weights) | {"head.gains": self.add(to_half(head.gains))}
-        self._places["head"] = self._places["head"]._replace(columns=len(head.gains))
         self.records_offset = self._places["head"].offset if embeddings.tied else None
 
     def add(self, array: np.ndarray) -> Stored:
@@ -75,7 +75,9 @@ class Constants:
 
     def layer(self, name: str, rdata: Sum, block: Number = 0) -> Layer:
         bias = self.tensor(f"{name}.bias", rdata, block) if name in self._biased else None
-        return Layer(self.tensor(name, rdata, block), self.tensor(f"{name}.steps", rdata, block), bias)
+        return Layer(
+            self.tensor(name, rdata, block), self.tensor(f"{name}.steps", rdata, block), bias, self._bits[name]
+        )
 
     def vectors_in(self, loaded: Tensor) -> dict[str, Tensor]:
         """The parts of a block's "vectors"."""
@@ -84,13 +86,16 @@ class Constants:
     def _add_linear(
         self, name: str, layer: QuantisedLinear, weights: np.ndarray, scale: np.ndarray | float = 1
     ) -> dict[str, Stored]:
-        places = {name: self.add(weights), f"{name}.steps": self.add(to_half(layer.steps * scale * LEVELLED_GAIN))}
+        self._bits[name] = layer.bits
+        stored = self.add(_packed(weights, layer.bits))._replace(columns=len(layer.gains))
+        places = {name: stored, f"{name}.steps": self.add(to_half(layer.steps * scale * LEVELLED_GAIN))}
         return places | ({f"{name}.bias": self.add(to_half(layer.bias * scale))} if name in self._biased else {})
 
     def _add_block(self, decoder: QuantisedDecoder, block: QuantisedBlock) -> dict[str, Stored]:
         architecture = decoder.architecture
         hidden_scale = min(LARGEST_SEEN / max(block.hidden_peak, 1), 1) if architecture.gated else 1
         up_scale = np.where(np.arange(len(block.up.steps)) < architecture.hidden, 1, hidden_scale)
+        scales: dict[str, np.ndarray | float]
         scales = {"qkv": 1.0, "out": self.stream_scale, "up": up_scale, "down": self.stream_scale}
         places: dict[str, Stored] = {}
         for name, scale in scales.items():
@@ -115,3 +120,12 @@ class Constants:
         starts = np.cumsum([0, *map(len, vectors.values())]).tolist()
         self._spans = {name: (start, len(vectors[name])) for name, start in zip(vectors, starts, strict=False)}
         return places | {"vectors": self.add(to_half(np.concatenate(list(vectors.values()))))}
+
+
+def _packed(weights: np.ndarray, bits: int) -> np.ndarray:
+    """The top bits of each weight, the first weight's lowest."""
+    if bits == 8:
+        return weights
+    padded = np.pad(weights, ((0, 0), (0, -weights.shape[1] % hw.PU_INPUTS)))
+    kept = np.unpackbits(padded[..., None], 2, bitorder="little")[..., 8 - bits :]
+    return np.packbits(kept.reshape(len(weights), -1), 1, bitorder="little")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def fitted(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, toleranc
     density = np.sqrt(np.abs(np.gradient(np.gradient(y, x), x)) / tolerance) * np.gradient(x)
     shares = np.cumsum(density + 0.02 * density.mean())
     edges = np.r_[0, np.searchsorted(shares, np.linspace(0, shares[-1], hw.TABLE_SEGMENTS + 1)[1:-1]), len(x) - 1]
-    parts = [slice(start, stop + 1) for start, stop in zip(edges, edges[1:], strict=False)]
+    parts = [slice(start, stop + 1) for start, stop in pairwise(edges)]
     slopes = to_half(np.array([np.polyfit(x[part], y[part], 1)[0] for part in parts]))
     biases = [np.mean(y[part] - slope * x[part]) for part, slope in zip(parts, slopes, strict=True)]
     return to_half(np.r_[x[edges[1:-1]], slopes, biases, 0, hw.FP16_MAX])

@@ -37,7 +37,7 @@ class Sizes(NamedTuple):
 
 def measure(code: Vectors, x: Tensor, least: float = 0) -> Sizes:
     """No size is under `least`."""
-    floor = POWERS_OF_FOUR[min(np.searchsorted(POWERS_OF_FOUR, least), len(POWERS_OF_FOUR) - 1)]
+    floor = next((power for power in POWERS_OF_FOUR if power >= least), POWERS_OF_FOUR[-1])
     return Sizes(code.reduce(code.apply(x, hinge(-1, 1)), "max"), np.maximum(POWERS_OF_FOUR, floor))
 
 

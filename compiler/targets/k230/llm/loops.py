@@ -192,7 +192,7 @@ def unrolled(text: bytes) -> Iterator[tuple[int, Instruction]]:
     for at, form, fields in decode(text):
         places: list[Any] = []
         for field, value in zip(form.fields, fields, strict=True):
-            places.append(value if field.kind == "x" else 32 + value if field.kind == "ss" else len(file))  # type: ignore[operator]
+            places.append(value if field.kind == "x" else 32 + value if field.kind == "ss" else len(file))
             file += [value] * (places[-1] == len(file))
         code[at] = form.mnemonic, at + form.size, places
     at = 0

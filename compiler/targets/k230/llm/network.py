@@ -82,8 +82,8 @@ class _Network:
         """After a fence, and before the stream starts again: a load beside the chain would hold this one up."""
         self.code.fence()
         target = Tensor.at(self.code.reserve(source.rows * source.dtype.itemsize), source.dtype, source.rows, 1)
-        as_row = (Tensor.at(x.address, x.dtype, x.rows) for x in (source, target))
-        self.code.step(*copying(*as_row, "load"))  # type: ignore[call-arg]
+        far, near = (Tensor.at(x.address, x.dtype, x.rows) for x in (source, target))
+        self.code.step(*copying(far, near, "load"))
         self.stream.restart()
         return target
 

@@ -85,7 +85,14 @@ def product(code: Vectors, weights: Tensor, x: Tensor, slopes: Sequence[float] =
                 if drains := ends and is_high:
                     _drain(code, target.rows_as(count, 1), table, is_last_tile)
                 code.emit(
-                    ("pu_compute_conf", is_high or not starts, 0, "act0" if drains else "psum", is_high, "pu_mode_normal"),
+                    (
+                        "pu_compute_conf",
+                        is_high or not starts,
+                        0,
+                        "act0" if drains else "psum",
+                        is_high,
+                        "pu_mode_normal",
+                    ),
                     ("pu_compute", "left_shift_4" if is_high else "right_shift_4"),
                 )
     return out
@@ -168,10 +175,11 @@ class Layer(NamedTuple):
     """A linear layer in DDR."""
 
     weights: Tensor
-    """[outputs, inputs]."""
+    """[outputs, inputs]. With fewer than 8 bits, its rows are filled up to whole groups of 24 and then packed."""
     steps: Tensor
     """[outputs, 1], like the bias."""
     bias: Tensor | None
+    bits: int
 
     @property
     def pitch(self) -> int:
@@ -188,6 +196,19 @@ class Layer(NamedTuple):
         vectors = (Tensor.at(place + rows * (self.pitch + k * F16.itemsize), F16, rows, 1) for k in range(2))
         return [Tensor.at(place, U8, rows, self.weights.columns, pitch=self.pitch), *vectors]
 
+    def load(self, first: Number, rows: int, place: Sum) -> list[Instruction]:
+        sources = (x and x.some_rows(first, rows) for x in (self.weights, self.steps, self.bias))
+        loads = [copying(a, b, "load") for a, b in zip(sources, self.piece(rows, place), strict=True) if a]
+        if self.bits < 8:
+            loads[0], source = [], self.weights.some_rows(first, rows).address
+            for start in range(0, rows * self.pitch, hw.MAX_WEIGHT_LOAD):
+                count = min(hw.MAX_WEIGHT_LOAD, rows * self.pitch - start)
+                loads[0] += (
+                    ("l2_load_w_conf", count, count, "i8", f"i{self.bits}", 0),
+                    ("l2_load_w", place + start, source + start * self.bits // 8, hw.PU_INPUTS - 1),
+                )
+        return [instruction for load in loads for instruction in load]
+
 
 def linear(code: Vectors, stream: Stream, layer: Layer, x: Tensor, out: Callable[[Number, int], Tensor]) -> None:
     """`out` gives the place for a run of the result's rows: float16 in the GLB, or float32 in DDR."""
@@ -196,8 +217,7 @@ def linear(code: Vectors, stream: Stream, layer: Layer, x: Tensor, out: Callable
 
     def pieces(number: int, rows: int, first: int) -> Pieces:
         def load(index: Number, place: Sum) -> list[Instruction]:
-            pairs = zip(layer, layer.piece(rows, place), strict=True)
-            return [i for a, b in pairs if a for i in copying(a.some_rows(first + index * most, rows), b, "load")]
+            return layer.load(first + index * most, rows, place)
 
         return Pieces(number, layer.piece_bytes(rows), load)
 

@@ -15,7 +15,7 @@ from compiler.targets.cpu import isa as stackvm_isa
 from compiler.targets.cpu import timing as cpu_timing
 from compiler.targets.k230 import timing
 from compiler.targets.k230.checker.accesses import Settings
-from compiler.targets.k230.checker.limits import WIDTHS
+from compiler.targets.k230.checker.limits import WIDTHS, weight_bytes
 from compiler.targets.k230.emit.program import ENGINES
 from compiler.targets.k230.emit.views import Buffer, Shape, View
 from compiler.targets.k230.online_cost.replay import replay
@@ -94,7 +94,7 @@ _CYCLES: dict[str, Any] = {
     "l2_load": lambda s, _, __, shape: _transfer(shape, s["l2_load_conf"][1], s["l2_load_conf"][3]),
     "l2_store": lambda s, _, __, shape: _transfer(shape, s["l2_store_conf"][0], s["l2_store_conf"][3]),
     "l2_load_w": lambda s, *_: timing.transfer(
-        timing.beats(1, s["l2_load_w_conf"][1] * WIDTHS[s["l2_load_w_conf"][3]])
+        timing.beats(1, weight_bytes(s["l2_load_w_conf"][1], s["l2_load_w_conf"][3]))
     ),
     "dm_load_l1": lambda s, _, spread, shape, __: timing.l1_load(
         _beats(shape, *s["dm_load_l1_conf"][:2]) * (spread & 0xFFFF or 1)
