@@ -79,7 +79,12 @@ class CompileOptions(Preprocessing):
     quant_type: QuantType = _option("uint8", "quantisation", "Type of the activations that convolutions read.")
     w_quant_type: QuantType = _option("uint8", "quantisation", "Type of the weights.")
     weight_bits: int = _option(
-        8, "quantisation", "8, 6 or 4, in a language model's blocks. No board is known to have run fewer than 8.", ge=4, le=8, multiple_of=2
+        8,
+        "quantisation",
+        "8, 6 or 4, in a language model's blocks. No board is known to have run fewer than 8.",
+        ge=4,
+        le=8,
+        multiple_of=2,
     )
     calibrate_method: Literal["Channel", "Mse", "Percentile", "NoClip", "Kld"] = _option(
         "Channel", "quantisation", "How ranges are chosen. Channel gives each channel its own; the rest, each tensor."

@@ -17,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 
 from compiler.errors import CompileError
 from compiler.options import CompileOptions
+from service.language_files import is_language_model, language_parts
 from service.schemas import Capabilities, DumpList, Job, JobEvent, JobPage, Model, Problem
 from workers.limits import MB
 from workers.outcome import UNFINISHED, Status
@@ -118,6 +119,12 @@ class Client:
         parts.append(
             ("model_id", (None, model.id.encode())) if isinstance(model, Model) else _file_part("model", model)
         )
+        if is_language_model(values):
+            try:
+                parts += language_parts(model, calibration, evaluation)
+            except CompileError as error:
+                raise Refused(str(error)) from None
+            calibration = evaluation = None
         for source in [calibration] if isinstance(calibration, Path | str) else calibration or []:
             parts += self._calibration_parts(Path(source))
         if evaluation:

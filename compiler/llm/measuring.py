@@ -18,7 +18,7 @@ from compiler.verdict.grading import BAD_ERROR, GOOD_ERROR, OUR_FAULT, SIMULATOR
 
 GOOD_AGREEMENT, BAD_AGREEMENT = 0.85, 0.6
 """Rounding alone changes the choice between two tokens that are about equally likely."""
-REMEDY = "Give more calibration text, like that which the model will see."
+REMEDY = "Start from a float export, keep 8 bits, and give more calibration text like that which the model will see."
 
 
 @dataclass(frozen=True)

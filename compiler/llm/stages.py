@@ -12,10 +12,10 @@ from compiler.errors import CompileError, quoted
 from compiler.llm.interface import INPUTS, read_interface
 from compiler.llm.measuring import Measured, measure, verify
 from compiler.llm.quantise import QuantisedDecoder, quantise
-from compiler.llm.reading import open_folder, recognise, trace_model
+from compiler.llm.reading import on_disk, recognise, trace_model
 from compiler.llm.reference import reference
 from compiler.llm.target import Build, Built
-from compiler.llm.text import SETTINGS, TOKENIZER, read_text
+from compiler.llm.text import read_text
 from compiler.options import CompileOptions
 from compiler.report.schema import Evaluation, LanguageModel, Layer, Measurement, Metric, Quantisation, Report
 from compiler.result import CompileResult
@@ -39,17 +39,16 @@ def compile_language_model(
         trace.warnings.append(f"{quoted(ignored)} had no effect: a language model has its own types and shapes.")
     if options.weight_bits < 8:
         trace.warnings.append(f"No board is known to have run weights of {options.weight_bits} bits. Check the bundle.")
-    with open_folder(model) as folder:
+    with on_disk(model) as path:
         with trace.stage("import") as stage:
-            traced = trace_model(folder.model, options.context_length, options.shape_bucket_fix_var_map)
+            traced = trace_model(path, options.context_length, options.shape_bucket_fix_var_map)
             decoder, stage.nodes = recognise(traced), len(traced.graph.nodes)
             if options.dump_ir:
                 trace.dump(
                     "json", json.dumps({"blocks": len(decoder.blocks), **asdict(decoder.architecture)}, indent=1)
                 )
         with trace.stage("calibrate"):
-            beside = [path for name in (TOKENIZER, *SETTINGS) if (path := folder.neighbour(name))]
-            text = read_text(calibration, evaluation, beside, options.context_length, decoder.architecture.vocabulary)
+            text = read_text(calibration, evaluation, path, options.context_length, decoder.architecture.vocabulary)
             wanted = reference(traced, decoder, text.held)
             trace.warnings += text.warnings + wanted.warnings
         with trace.stage("quantise"):

@@ -56,12 +56,14 @@ def parse_tokenizer(data: bytes, label: str) -> Tokenizer:
         ) from None
 
 
-def read_text(calibration: Any, evaluation: Any, beside_model: Sequence[Path], context: int, vocabulary: int) -> Text:
+def read_text(calibration: Any, evaluation: Any, model: Path, context: int, vocabulary: int) -> Text:
     """The tokenizer and the settings may lie among the calibration files too, where they count first."""
     with ExitStack() as stack:
         finder = Finder(stack)
-        files, scored = ([file for path in _paths(x) for file in finder.find(path)] for x in (calibration, evaluation))
-        named = {_name(file): file for file in reversed([*files, *map(File.at, beside_model)])}
+        files, scored = (
+            [file for path in as_paths(x) for file in finder.find(path)] for x in (calibration, evaluation)
+        )
+        named = {_name(file): file for file in reversed([*files, *map(File.at, companions(model))])}
         if not any(map(_is_text, files)):
             raise CompileError(
                 "A language model needs calibration text: a few pages like those that it will read and write."
@@ -71,8 +73,8 @@ def read_text(calibration: Any, evaluation: Any, beside_model: Sequence[Path], c
                 f"There is no {TOKENIZER} beside the model. Put it there, in the model's zip, or among the "
                 "calibration files."
             )
-        tokenizer = parse_tokenizer(_read(named[TOKENIZER], MAX_JSON_BYTES), named[TOKENIZER].label)
-        ends = _end_tokens([_read(named[name], MAX_JSON_BYTES) for name in SETTINGS if name in named], tokenizer)
+        tokenizer = parse_tokenizer(read_head(named[TOKENIZER]), named[TOKENIZER].label)
+        ends = _end_tokens([read_head(named[name]) for name in SETTINGS if name in named], tokenizer)
         tokens = _tokens("calibration", files, tokenizer, vocabulary)
         unseen = _tokens("evaluation", scored, tokenizer, vocabulary) if evaluation else None
     whole, bare = (tokenizer.encode("a", add_special_tokens=special).ids for special in (True, False))
@@ -92,7 +94,13 @@ def read_text(calibration: Any, evaluation: Any, beside_model: Sequence[Path], c
     )
 
 
-def _paths(given: Any) -> list[Path]:
+def companions(model: Path) -> list[Path]:
+    """The tokenizer and the settings beside a model, in any letter case."""
+    with blamed_on(model.parent.name):
+        return sorted(x for x in model.parent.iterdir() if x.name.lower() in (TOKENIZER, *SETTINGS) and x.is_file())
+
+
+def as_paths(given: Any) -> list[Path]:
     given = given.paths if isinstance(given, Upload) else given
     sources = given if isinstance(given, list | tuple) else [] if given is None else [given]
     if not all(isinstance(source, str | Path) for source in sources):
@@ -126,13 +134,14 @@ def _name(file: File) -> str:
     return PurePosixPath(file.label).name.lower()
 
 
-def _read(file: File, limit: int) -> bytes:
+def read_head(file: File) -> bytes:
+    """As much as could be used."""
     with blamed_on(file.label), file.open() as stream:
-        return stream.read(limit)
+        return stream.read(MAX_TEXT_BYTES if _is_text(file) else MAX_JSON_BYTES)
 
 
 def _decoded(file: File, limit: int) -> str:
-    data = _read(file, limit)
+    data = read_head(file)[:limit]
     encoding = "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
     with suppress(UnicodeDecodeError):
         text = codecs.getincrementaldecoder(encoding)().decode(data)  # the limit may cut a character

@@ -8,7 +8,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from compiler.errors import CompileError, quoted
@@ -20,18 +19,9 @@ MAX_RATIO, RATIO_FREE_BYTES = 20, 256 << 20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
-@dataclass(frozen=True)
-class Folder:
-    model: Path
-
-    def neighbour(self, name: str) -> Path | None:
-        """In any letter case."""
-        return next((p for p in sorted(self.model.parent.iterdir()) if p.name.lower() == name and p.is_file()), None)
-
-
 @contextmanager
-def open_folder(model: Path | bytes) -> Iterator[Folder]:
-    """A zip is unpacked to a temporary folder, a piece at a time."""
+def on_disk(model: Path | bytes) -> Iterator[Path]:
+    """The ONNX file. A zip is unpacked to a temporary folder, a piece at a time."""
     with tempfile.TemporaryDirectory(prefix="kpuforge-llm-") as scratch:
         if isinstance(model, bytes):
             data, model = model, Path(scratch, "model.onnx")
@@ -42,10 +32,10 @@ def open_folder(model: Path | bytes) -> Iterator[Folder]:
         except OSError as error:
             raise CompileError(f'The model "{model}" cannot be read: {error.strerror}.') from None
         try:
-            folder = Folder(_unpack(model, Path(scratch, "unpacked")) if is_zip else model)
+            model = _unpack(model, Path(scratch, "unpacked")) if is_zip else model
         except _DAMAGE as error:
             raise CompileError(f"The model is a zip that is damaged or cut short ({error}). Make it again.") from None
-        yield folder
+        yield model
 
 
 def _unpack(path: Path, target: Path) -> Path:
