@@ -19,6 +19,7 @@ RECIPES = {
     "qwen2": QWEN2,
     "qwen3": QWEN3,
     "gpt2": GPT2,
+    "wide heads": Recipe(layers=1, heads=9, cache_heads=9, head_size=64),
     "fused ops": Recipe(fused=True, head_size=16),
     "float16": Recipe(dtype="float16", activation="gelu"),
     "int8 weights": Recipe(layers=1, int8_weights=True, width=128, hidden=160, activation="relu", gated=False),

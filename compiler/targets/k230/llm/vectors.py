@@ -32,7 +32,7 @@ class Vectors(Code):
         return self._act1("mul", a, b, table, out)
 
     def clear(self, out: Tensor) -> None:
-        self.apply(Tensor.at(self.table(_SAME), U8, 1), line(0), out)
+        self.apply(Tensor.at(self.table(np.zeros(out.columns, U8)), U8, out.columns), out=out)
 
     def _act1(self, combine: str, a: Tensor, b: Tensor | None, table: np.ndarray, out: Tensor | None) -> Tensor:
         out = out or self.new(*np.broadcast_shapes(a.shape, (b or a).shape))
