@@ -35,7 +35,9 @@ def main(args, folder):
     linking = f"-L{libraries}", "-lNncase.Runtime.Native", f"-Wl,-rpath,{libraries}", "-o", folder / "generate"
     subprocess.run(["g++", "-std=c++17", "-Wall", "-Wextra", "-Werror", SOURCE, *headers, *linking], check=True)
     command = [folder / "generate", kmodel, args.prompt, str(args.max_tokens)]
-    done = subprocess.run(command, cwd=folder, env=simulator_environment(), capture_output=True, timeout=1800, check=True)
+    done = subprocess.run(
+        command, cwd=folder, env=simulator_environment(), capture_output=True, timeout=1800, check=True
+    )
 
     data, coder = kmodel.read_bytes(), Tokenizer.from_file(str(tokenizer))
     tokens = islice(Session(data, Executor(data).run).generate(coder.encode(args.prompt).ids), args.max_tokens)

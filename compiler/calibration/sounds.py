@@ -103,6 +103,14 @@ class SoundReader:
         return np.rint(levels).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
+def mono(file: File, rate: int, length: int, most: int) -> list[np.ndarray]:
+    """The first pieces of a recording, each of `length` samples at `rate`. The last ends in silence."""
+    with _open_sound(file) as sound:
+        own_rate, audio = sound.samplerate, sound.read(sound.frames, "float32", always_2d=True).mean(1, keepdims=True)
+    starts = range(0, len(audio) * rate // own_rate or 1, length)[:most]
+    return [_cut(audio, own_rate, rate, start, length)[:, 0] for start in starts]
+
+
 def _filled(x: Node, value: int) -> np.ndarray:
     return np.full(x.type.fixed_shape, value)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ class Architecture:
     epsilon: float
     vocabulary: int
     context: int
+    frames: int
+    """Of an encoder's output, if the decoder attends to one."""
 
     @property
     def query_width(self) -> int:
@@ -80,6 +82,24 @@ class Rotary(NamedTuple):
     sin: np.ndarray
 
 
+class Cross(NamedTuple):
+    """Attention to an encoder's frames. It comes between a block's own attention and its feed-forward network."""
+
+    norm: Norm
+    query: Linear
+    key_value: Linear
+    score_scale: float
+    out: Linear
+
+
+class Passage(NamedTuple):
+    """A text that starts at position 0."""
+
+    tokens: np.ndarray
+    heard: np.ndarray | None = None
+    """[frames, channels] from the encoder."""
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     attention_norm: Norm
@@ -92,6 +112,16 @@ class Block:
     up: Linear
     """If the network is gated: the gate, then what it multiplies."""
     down: Linear
+    cross: Cross | None
+
+    @property
+    def linears(self) -> dict[str, tuple[Linear, Norm | None]]:
+        """By role, each with the norm that feeds it."""
+        roles = {"qkv": (self.qkv, self.attention_norm), "out": (self.out, None)}
+        if cross := self.cross:
+            roles["cross.query"], roles["cross.key_value"] = (cross.query, cross.norm), (cross.key_value, None)
+            roles["cross.out"] = cross.out, None
+        return roles | {"up": (self.up, self.feed_norm), "down": (self.down, None)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,9 +136,9 @@ class Decoder:
     final_norm: Norm
     head: Linear
 
-    def embed(self, windows: np.ndarray) -> np.ndarray:
-        """Of texts that start at position 0."""
-        return self.read_embeddings()[windows] + (0 if self.positions is None else self.positions[: windows.shape[1]])
+    def embed(self, passages: Sequence[Passage]) -> list[np.ndarray]:
+        table, positions = self.read_embeddings(), self.positions
+        return [table[x] + (0 if positions is None else positions[: len(x)]) for x, _ in passages]
 
 
 Project = Callable[[Linear, np.ndarray], np.ndarray]
@@ -118,8 +148,8 @@ Project = Callable[[Linear, np.ndarray], np.ndarray]
 class BlockResult(NamedTuple):
     stream: np.ndarray
     """The residual stream after the block."""
-    keys: np.ndarray
-    values: np.ndarray
+    cached: list[tuple[np.ndarray, np.ndarray]]
+    """The keys and values of each attention."""
 
 
 def standardise(x: np.ndarray, centred: bool, epsilon: float) -> np.ndarray:
@@ -131,11 +161,15 @@ def normalise(x: np.ndarray, norm: Norm, architecture: Architecture) -> np.ndarr
     return standardise(x, architecture.centred, architecture.epsilon) * norm.gain + norm.offset
 
 
+def by_head(x: np.ndarray, architecture: Architecture) -> np.ndarray:
+    return x.reshape(len(x), -1, architecture.head_size).swapaxes(0, 1)
+
+
 def split_heads(
     qkv: np.ndarray, architecture: Architecture, gains: HeadGains | None, rotary: Rotary | None
 ) -> tuple[np.ndarray, ...]:
     """Queries and keys as they meet, and values: each [heads, tokens, head size]."""
-    heads = qkv.reshape(len(qkv), -1, architecture.head_size).swapaxes(0, 1)
+    heads = by_head(qkv, architecture)
     *pair, values = np.split(heads, [architecture.heads, architecture.heads + architecture.cache_heads])
     if gains:
         pair = [standardise(x, False, architecture.epsilon) * gain for x, gain in zip(pair, gains, strict=True)]
@@ -145,11 +179,12 @@ def split_heads(
     return *pair, values
 
 
-def attend(queries: np.ndarray, keys: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Each token looks at itself and at those before it."""
+def attend(queries: np.ndarray, keys: np.ndarray, values: np.ndarray, causal: bool) -> np.ndarray:
+    """If `causal`, each token looks only at itself and at those before it."""
     heads, tokens, size = queries.shape
     scores = queries.reshape(len(keys), -1, tokens, size) @ keys[:, None].swapaxes(2, 3)
-    scores += np.triu(np.full((tokens, tokens), -np.inf, np.float32), 1)
+    if causal:
+        scores += np.triu(np.full((tokens, tokens), -np.inf, np.float32), 1)
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     mixed = weights @ values[:, None] / weights.sum(-1, keepdims=True)
     return mixed.reshape(heads, tokens, size).swapaxes(0, 1).reshape(tokens, -1)
@@ -162,11 +197,18 @@ def activate(up: np.ndarray, activation: str, gated: bool) -> np.ndarray:
     return ACTIVATIONS[activation](gate) * value
 
 
-def run_block(decoder: Decoder, block: Block, x: np.ndarray, project: Project) -> BlockResult:
+def run_block(decoder: Decoder, block: Block, x: np.ndarray, heard: np.ndarray | None, project: Project) -> BlockResult:
     """For a text that starts at position 0."""
     architecture = decoder.architecture
     qkv = project(block.qkv, normalise(x, block.attention_norm, architecture))
     queries, keys, values = split_heads(qkv, architecture, block.head_gains, decoder.rotary)
-    x = x + project(block.out, attend(queries * block.score_scale, keys, values))
+    x = x + project(block.out, attend(queries * block.score_scale, keys, values, causal=True))
+    cached = [(keys, values)]
+    if cross := block.cross:
+        assert heard is not None
+        queries = by_head(project(cross.query, normalise(x, cross.norm, architecture)), architecture)
+        keys, values = np.split(by_head(project(cross.key_value, heard), architecture), 2)
+        x = x + project(cross.out, attend(queries * cross.score_scale, keys, values, causal=False))
+        cached.append((keys, values))
     up = project(block.up, normalise(x, block.feed_norm, architecture))
-    return BlockResult(x + project(block.down, activate(up, architecture.activation, architecture.gated)), keys, values)
+    return BlockResult(x + project(block.down, activate(up, architecture.activation, architecture.gated)), cached)

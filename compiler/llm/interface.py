@@ -17,10 +17,9 @@ from compiler.ir.types import U8
 
 SECTION, MAGIC, VERSION = ".language", b"KFLM", 1
 MAX_END_TOKENS = 8
-EMBEDDING_STEP_LEVELS = 0xFFFF
-INPUTS, OUTPUTS = ("embeddings", "position", "cache"), ("logits", "rows")
-_LAYOUT = Struct(f"<2Q6I{MAX_END_TOKENS}i4x4s")
-"""The fields below in order, but with the version after `row_bytes`; -1 for each unused end token; the magic."""
+INPUTS, OUTPUTS = ("embeddings", "position", "cache", "heard", "heard_cache"), ("logits", "rows")
+_LAYOUT = Struct(f"<2Q7I{MAX_END_TOKENS}i4s")
+"""The fields below in order, but with the version after `frames`; -1 for each unused end token; the magic."""
 
 
 class Language(NamedTuple):
@@ -41,6 +40,8 @@ class Interface(NamedTuple):
     """The most tokens in one run."""
     row_bytes: int
     """Of the cache, for each token."""
+    frames: int
+    """Of the encoder's output that it attends to; 0 for a model of text alone."""
     end_tokens: tuple[int, ...]
 
     def to_bytes(self) -> bytes:
@@ -56,8 +57,8 @@ def read_interface(kmodel: bytes) -> Interface:
     if len(kmodel) < _LAYOUT.size or not kmodel.endswith(MAGIC):
         raise CompileError("This is not a language model's kmodel, or it is cut short. Compile one with --preset llm.")
     fields = _LAYOUT.unpack(kmodel[-_LAYOUT.size :])
-    interface = Interface._make([*fields[:7], tuple(token for token in fields[8:-1] if token >= 0)])
-    if fields[7] != VERSION:
+    interface = Interface._make([*fields[:8], tuple(token for token in fields[9:-1] if token >= 0)])
+    if fields[8] != VERSION:
         raise CompileError("This language model was compiled by a later kpuforge. Upgrade, or compile it again.")
     if not all(fields[:7]) or interface.records_offset + interface.vocabulary * interface.record_bytes > len(kmodel):
         raise CompileError("The kmodel is damaged: its embeddings lie outside it. Copy or compile it again.")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from compiler.executor import Executor
+from compiler.llm.decoder import Passage
 from compiler.llm.interface import OUTPUTS
 from compiler.llm.reference import Reference
 from compiler.llm.session import Session
@@ -18,6 +19,7 @@ from compiler.verdict.grading import BAD_ERROR, GOOD_ERROR, OUR_FAULT, SIMULATOR
 
 GOOD_AGREEMENT, BAD_AGREEMENT = 0.85, 0.6
 """Rounding alone changes the choice between two tokens that are about equally likely."""
+LEAST_TOKENS = 32
 REMEDY = "Start from a float export, keep 8 bits, and give more calibration text like that which the model will see."
 
 
@@ -32,42 +34,53 @@ class Measured:
     """Two single steps, with the cache nearly full."""
 
 
-def measure(built: Built, windows: np.ndarray, reference: Reference, advance: Callable[[float], None]) -> Measured:
+def measure(
+    built: Built, passages: Sequence[Passage], reference: Reference, advance: Callable[[float], None]
+) -> Measured:
     """Every token is scored by the kmodel's code for a block. The kmodel itself then has to give the same."""
-    scorer, blocks = Executor(built.scorer), []
-    for tokens in windows:
-        session = Session(built.kmodel, scorer.run)
+    scorer, blocks, wanted = Executor(built.scorer), [], reference.logits
+    for tokens, heard in passages:
+        session = _session(built.kmodel, scorer, heard)
         for logits in session.feed(tokens):
             blocks.append(logits)
-            advance(sum(map(len, blocks)) / windows.size * 0.8)
-    del scorer
-    got, wanted = np.concatenate(blocks).reshape(reference.logits.shape), reference.logits
+            advance(sum(map(len, blocks)) / len(wanted) * 0.8)
+    got, cache = np.concatenate(blocks), session.cache
+    del scorer, session, blocks
     error, cosine = _difference(got, wanted)
     agreement = float(np.mean(got.argmax(-1) == wanted.argmax(-1)))
 
-    own, runs = _own_runs(built.kmodel, windows[-1], session.cache)
-    drift = max(_difference(logits, got[-1, -1])[0] for logits in own)
+    own, runs = _own_runs(built.kmodel, passages[-1], cache)
+    drift = max(_difference(logits, got[-1])[0] for logits in own)
     found = (
-        f"On {windows.size} tokens, the kmodel picks the next token as {reference.name} does {agreement:.1%} of the "
+        f"On {len(got)} tokens, the kmodel picks the next token as {reference.name} does {agreement:.1%} of the "
         f"time, and its logits have a relative error of {error:.2g}."
     )
     if not np.isfinite(wanted).all():
         verdict = Verdict(level="doubtful", reason="The source model itself gives NaN or infinity on the text.")
     elif not drift <= 2 * error + SIMULATOR_SLACK:
         verdict = Verdict(level="bad", reason=f"One step and a block give logits {drift:.2g} apart. {OUR_FAULT}")
+    elif len(got) < LEAST_TOKENS and error <= BAD_ERROR:
+        verdict = Verdict(level="unmeasured", reason=f"{found} So few tokens say little: give more calibration data.")
     elif error <= GOOD_ERROR and agreement >= GOOD_AGREEMENT:
         verdict = Verdict(level="good", reason=found)
     else:
         is_usable = error <= BAD_ERROR and agreement >= BAD_AGREEMENT
         verdict = Verdict(level="doubtful" if is_usable else "bad", reason=f"{found} {REMEDY}")
     accuracy = OutputAccuracy(name=OUTPUTS[0], cosine=cosine, error=error)
-    return Measured(accuracy, agreement, _perplexity(got, windows), _perplexity(wanted, windows), verdict, runs)
+    return Measured(accuracy, agreement, _perplexity(got, passages), _perplexity(wanted, passages), verdict, runs)
 
 
-def _own_runs(kmodel: bytes, tokens: np.ndarray, cache: np.ndarray) -> tuple[list[np.ndarray], tuple[BoardRun, ...]]:
+def _session(kmodel: bytes, executor: Executor, heard: np.ndarray | None) -> Session:
+    session = Session(kmodel, executor.run)
+    if heard is not None:
+        session.listen(heard)
+    return session
+
+
+def _own_runs(kmodel: bytes, passage: Passage, cache: np.ndarray) -> tuple[list[np.ndarray], tuple[BoardRun, ...]]:
     """The logits after the last token, from a step and from a block, and the runs for a board."""
-    executor = Executor(kmodel)
-    session, logits, runs = Session(kmodel, executor.run), [], []
+    executor, (tokens, heard) = Executor(kmodel), passage
+    session, logits, runs = _session(kmodel, executor, heard), [], []
     for count in 1, min(session.interface.block, len(tokens)):
         session.position, session.cache[:] = len(tokens) - count, cache
         logits += [y[0] for y in session.feed(tokens[-count:])]
@@ -103,10 +116,10 @@ def _difference(got: np.ndarray, wanted: np.ndarray) -> tuple[float, float]:
     return float(np.sqrt(max(aa - 2 * ab + bb, 0) / bb)), float(ab / np.sqrt(aa * bb))
 
 
-def _perplexity(logits: np.ndarray, windows: np.ndarray) -> float:
-    losses = []
-    for rows, tokens in zip(logits, windows, strict=True):
-        for row, following in zip(rows, tokens[1:], strict=False):
+def _perplexity(logits: np.ndarray, passages: Sequence[Passage]) -> float:
+    losses, starts = [], np.cumsum([0, *(len(passage.tokens) for passage in passages)])
+    for start, (tokens, _) in zip(starts, passages, strict=False):
+        for row, following in zip(logits[start:], tokens[1:], strict=False):
             lowered = np.nan_to_num(row - row.max())
             losses.append(np.log(np.exp(lowered).sum()) - lowered[following])
     return float(np.exp(min(np.mean(losses, dtype=float), 700)))

@@ -3,34 +3,50 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from compiler.errors import CompileError
 from compiler.ir.types import F32, U8
-from compiler.llm.decoder import Architecture, Block, Decoder, HeadGains, Linear, Norm, Rotary, normalise, run_block
+from compiler.llm.decoder import (
+    Architecture,
+    Block,
+    Decoder,
+    HeadGains,
+    Linear,
+    Norm,
+    Passage,
+    Rotary,
+    normalise,
+    run_block,
+)
 from compiler.llm.rounding import COLUMNS_AT_ONCE, QuantisedLinear, round_linear, round_rows
 
+CROSS = "cross."
 CACHE_HEADROOM = 3.0
 """The cache's 16 bits reach this many times as far as the calibration text did."""
 LEAST_RANGE_SHARE = 0.25
 """No channel of the cache gets less than this share of the median range: a quiet one may wake up."""
 
 
-@dataclass(frozen=True, eq=False)
-class QuantisedBlock:
-    qkv: QuantisedLinear
-    out: QuantisedLinear
-    up: QuantisedLinear
-    down: QuantisedLinear
-    head_gains: HeadGains | None
+class CacheScales(NamedTuple):
     score_scale: float
     key_mean: np.ndarray
     """Left out of the cache. It adds the same to all of a query's scores, which softmax ignores."""
     key_range: np.ndarray
     value_range: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class QuantisedBlock:
+    linears: Mapping[str, QuantisedLinear]
+    """By role, as in `Block.linears`."""
+    caches: Mapping[str, CacheScales]
+    """By what the roles of each attention start with."""
+    head_gains: HeadGains | None
     hidden_peak: float
     stream_peak: float
 
@@ -56,60 +72,64 @@ class QuantisedDecoder:
     head: QuantisedLinear
 
 
-def quantise(decoder: Decoder, windows: np.ndarray, bits: int, advance: Callable[[float], None]) -> QuantisedDecoder:
-    """`windows` are [count, context] tokens. `bits` are for the blocks: the embeddings and the head keep 8."""
-    streams = decoder.embed(windows)
-    blocks = []
+def quantise(
+    decoder: Decoder, passages: Sequence[Passage], bits: int, advance: Callable[[float], None]
+) -> QuantisedDecoder:
+    """`bits` are for the blocks: the embeddings and the head keep 8."""
+    streams, blocks = decoder.embed(passages), []
     for index, block in enumerate(decoder.blocks):
-        blocks.append(_quantise_block(decoder, block, streams, bits))
+        blocks.append(_quantise_block(decoder, block, streams, passages, bits))
         advance((index + 1) / (len(decoder.blocks) + 2))
     inputs = normalise(np.concatenate(streams), decoder.final_norm, decoder.architecture)
     head, embeddings = _quantise_ends(decoder, inputs)
     return QuantisedDecoder(decoder.architecture, embeddings, decoder.positions, decoder.rotary, tuple(blocks), head)
 
 
-def _quantise_block(decoder: Decoder, block: Block, streams: np.ndarray, bits: int) -> QuantisedBlock:
+def _quantise_block(
+    decoder: Decoder, block: Block, streams: list[np.ndarray], passages: Sequence[Passage], bits: int
+) -> QuantisedBlock:
     """Moves `streams` on, past the block."""
-    norms = {block.qkv: block.attention_norm, block.out: None, block.up: block.feed_norm, block.down: None}
-    weights = {linear: linear.read() for linear in norms}
+    weights = {linear: linear.read() for linear, _ in block.linears.values()}
     seen: dict[Linear, list[np.ndarray]] = defaultdict(list)
-    peaks = dict.fromkeys(norms, 0.0)
+    into_stream = {linear for role, (linear, _) in block.linears.items() if role.endswith(("out", "down"))}
+    peaks = list(map(_peak, streams))
 
     def project(linear: Linear, x: np.ndarray) -> np.ndarray:
         y = x @ weights[linear] + linear.bias
         seen[linear].append(x)
-        peaks[linear] = max(peaks[linear], _peak(y))
+        peaks.append(_peak(y) if linear in into_stream else 0)
         return y
 
-    before = _peak(streams)
     with np.errstate(all="ignore"):
-        after, keys, values = map(np.stack, zip(*(run_block(decoder, block, x, project) for x in streams), strict=True))
-    if not np.isfinite(after).all():
+        results = [run_block(decoder, block, x, p.heard, project) for x, p in zip(streams, passages, strict=True)]
+    streams[:] = (result.stream for result in results)
+    if not all(np.isfinite(x).all() for x in streams):
         raise CompileError(f'The float model gives NaN or infinity by "{block.down.name}". Export a sound checkpoint.')
-    streams[:] = after
-    key_mean, hidden_peak = keys.mean((0, 2), keepdims=True), max(map(_peak, seen[block.down]))
-    qkv, out, up, down = (
-        _round(x, weights.pop(x), np.concatenate(seen.pop(x)), norm, bits) for x, norm in norms.items()
-    )
-    return QuantisedBlock(
-        *(qkv, out, up, down),
-        block.head_gains,
-        block.score_scale,
-        key_mean.ravel(),
-        _cache_range(keys - key_mean),
-        _cache_range(values),
-        hidden_peak,
-        max(before, _peak(after), peaks[block.out], peaks[block.down]),
-    )
+    score_scales = {"": block.score_scale} | ({CROSS: block.cross.score_scale} if block.cross else {})
+    caches = {
+        prefix: _cache_scales(scale, [result.cached[index] for result in results])
+        for index, (prefix, scale) in enumerate(score_scales.items())
+    }
+    hidden_peak = max(map(_peak, seen[block.down]))
+    linears = {
+        role: _round(linear, weights.pop(linear), np.concatenate(seen.pop(linear)), norm, bits)
+        for role, (linear, norm) in block.linears.items()
+    }
+    return QuantisedBlock(linears, caches, block.head_gains, hidden_peak, max(*peaks, *map(_peak, streams)))
 
 
 def _peak(x: np.ndarray) -> float:
     return float(max(x.max(), -x.min()))
 
 
-def _cache_range(x: np.ndarray) -> np.ndarray:
-    peaks = np.abs(x).max((0, 2)).ravel()
-    return CACHE_HEADROOM * np.maximum(peaks, max(LEAST_RANGE_SHARE * np.median(peaks), 1e-4))
+def _cache_scales(score_scale: float, cached: Sequence[tuple[np.ndarray, np.ndarray]]) -> CacheScales:
+    def reach(x: np.ndarray) -> np.ndarray:
+        peaks = np.abs(x).max(1).ravel()
+        return CACHE_HEADROOM * np.maximum(peaks, max(LEAST_RANGE_SHARE * np.median(peaks), 1e-4))
+
+    keys, values = (np.concatenate(side, 1) for side in zip(*cached, strict=True))
+    mean = keys.mean(1, keepdims=True)
+    return CacheScales(score_scale, mean.ravel(), reach(keys - mean), reach(values))
 
 
 def _round(

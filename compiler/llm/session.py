@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from compiler.errors import CompileError
-from compiler.ir.types import I32, U8
+from compiler.ir.types import F32, I32, U8
 from compiler.llm.interface import read_interface
 
 Run = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
@@ -19,9 +19,20 @@ class Session:
         self.interface = interface = read_interface(kmodel)
         self._records, self._run = interface.records(kmodel), run
         self.cache, self.position = np.zeros((interface.context, interface.row_bytes), U8), 0
+        self._speech: list[np.ndarray] = []
+        """A frame that stands for none, and the cache of those heard."""
+
+    def listen(self, heard: np.ndarray) -> None:
+        """Takes an encoder's [frames, channels], before any token."""
+        cache, block = np.zeros((len(heard), self.interface.row_bytes), U8), self.interface.block
+        for start in range(0, len(heard), block):
+            some = heard[start : start + block].astype(F32)
+            self._speech = [some.repeat(2, 0) if len(some) == 1 else some, cache]
+            cache[start : start + len(some)] = self._run(self.inputs([0]))[1][: len(some)]
+        self._speech = [np.zeros_like(some[:1]), cache]
 
     def inputs(self, tokens: Sequence[int] | np.ndarray) -> list[np.ndarray]:
-        return [self._records[np.asarray(tokens)], np.array([self.position], I32), self.cache]
+        return [self._records[np.asarray(tokens)], np.array([self.position], I32), self.cache, *self._speech]
 
     def feed(self, tokens: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
         """The logits of each run."""

@@ -48,7 +48,7 @@ def compile_language_model(
                     "json", json.dumps({"blocks": len(decoder.blocks), **asdict(decoder.architecture)}, indent=1)
                 )
         with trace.stage("calibrate"):
-            text = read_text(calibration, evaluation, path, options.context_length, decoder.architecture.vocabulary)
+            text = read_text(calibration, evaluation, path, traced.ports, decoder.architecture)
             wanted = reference(traced, decoder, text.held)
             trace.warnings += text.warnings + wanted.warnings
         with trace.stage("quantise"):
@@ -63,7 +63,7 @@ def compile_language_model(
         with trace.stage("verify"):
             measured = verify(built.kmodel, measured)
 
-    tokens, verdict = text.held.size, measured.verdict
+    tokens, verdict = len(wanted.logits), measured.verdict
     where = f"{tokens} tokens of " + ("the evaluation text" if evaluation else "the text, held back from calibration")
     metrics = [Metric(name="agreement", float=1, kmodel=measured.agreement)]
     scored = Evaluation(task="language", samples=tokens, labelled=False, metrics=metrics, worst=[])
@@ -99,6 +99,7 @@ def _figures(built: Built, measured: Measured) -> LanguageModel:
         block_ms=built.block.latency_ms,
         embeddings_offset=interface.records_offset,
         end_tokens=list(interface.end_tokens),
+        encoder_frames=interface.frames,
         kpu_code_bytes=built.code_bytes,
         agreement=measured.agreement,
         perplexity=measured.perplexity,
@@ -108,7 +109,7 @@ def _figures(built: Built, measured: Measured) -> LanguageModel:
 
 def _layers(decoder: QuantisedDecoder, built: Built) -> list[Layer]:
     """The linear layers. All else runs on the KPU too, while their weights load."""
-    linears = [x for block in decoder.blocks for x in (block.qkv, block.out, block.up, block.down)] + [decoder.head]
+    linears = [x for block in decoder.blocks for x in block.linears.values()] + [decoder.head]
     layers: list[Layer] = []
     taken = set(INPUTS)
     for index, linear in enumerate(linears):

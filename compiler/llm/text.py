@@ -6,16 +6,21 @@ import codecs
 import json
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from compiler.calibration import Upload
-from compiler.calibration.files import File, Finder, blamed_on
+from compiler.calibration.files import SOUNDS, File, Finder, blamed_on
+from compiler.calibration.sounds import MAX_SOUND_BYTES
 from compiler.errors import CompileError
 from compiler.llm.board_tokenizer import pack_tokenizer
+from compiler.llm.decoder import Architecture, Passage
 from compiler.llm.interface import Language
+from compiler.llm.reading.ports import Ports
+from compiler.llm.speech import read_speech
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -35,10 +40,9 @@ _USUAL_ENDS = ("<|endoftext|>", "<|im_end|>", "</s>", "<|end_of_text|>", "<|eot_
 
 
 class Text(NamedTuple):
-    fitting: np.ndarray
-    """[windows, context]. A text too short for one window is repeated."""
-    held: np.ndarray
-    """[windows, tokens]: for measuring, and no part of `fitting`."""
+    fitting: list[Passage]
+    held: list[Passage]
+    """For measuring, and no part of `fitting`."""
     language: Language
     warnings: list[str]
 
@@ -56,18 +60,16 @@ def parse_tokenizer(data: bytes, label: str) -> Tokenizer:
         ) from None
 
 
-def read_text(calibration: Any, evaluation: Any, model: Path, context: int, vocabulary: int) -> Text:
+def read_text(calibration: Any, evaluation: Any, model: Path, ports: Ports, architecture: Architecture) -> Text:
     """The tokenizer and the settings may lie among the calibration files too, where they count first."""
     with ExitStack() as stack:
         finder = Finder(stack)
-        files, scored = (
-            [file for path in as_paths(x) for file in finder.find(path)] for x in (calibration, evaluation)
-        )
-        named = {_name(file): file for file in reversed([*files, *map(File.at, companions(model))])}
-        if not any(map(_is_text, files)):
-            raise CompileError(
-                "A language model needs calibration text: a few pages like those that it will read and write."
-            )
+        given, scored = ([f for path in as_paths(x) for f in finder.find(path)] for x in (calibration, evaluation))
+        named = {_name(file): file for file in reversed([*given, *map(File.at, companions(model))])}
+        given, scored = (list(filter(_is_data, files)) for files in (given, scored))
+        if not given:
+            wanted = "recordings: a few minutes of speech" if ports.encoder else "text: a few pages"
+            raise CompileError(f"This model needs calibration {wanted} like those that it will meet.")
         if TOKENIZER not in named:
             raise CompileError(
                 f"There is no {TOKENIZER} beside the model. Put it there, in the model's zip, or among the "
@@ -75,10 +77,34 @@ def read_text(calibration: Any, evaluation: Any, model: Path, context: int, voca
             )
         tokenizer = parse_tokenizer(read_head(named[TOKENIZER]), named[TOKENIZER].label)
         ends = _end_tokens([read_head(named[name]) for name in SETTINGS if name in named], tokenizer)
-        tokens = _tokens("calibration", files, tokenizer, vocabulary)
-        unseen = _tokens("evaluation", scored, tokenizer, vocabulary) if evaluation else None
-    whole, bare = (tokenizer.encode("a", add_special_tokens=special).ids for special in (True, False))
-    opening = whole[: whole.index(bare[0])] if bare else []
+        whole, bare = (tokenizer.encode("a", add_special_tokens=special).ids for special in (True, False))
+        opening = whole[: whole.index(bare[0])] if bare else []
+        language = Language(ends, pack_tokenizer(tokenizer, architecture.vocabulary, opening))
+        if ports.encoder:
+            read = partial(read_speech, model=model, ports=ports, tokenizer=tokenizer, ends=ends)
+            fitting, held = _clips(*(read(files, context=architecture.context) for files in (given, scored)))
+            count = sum(len(passage.tokens) for passage in fitting)
+        else:
+            tokens = _tokens("calibration", given, tokenizer, architecture.vocabulary)
+            unseen = _tokens("evaluation", scored, tokenizer, architecture.vocabulary) if evaluation else None
+            fitting, held = (_opened(x, opening) for x in _windows(tokens, unseen, architecture.context))
+            count = len(tokens)
+    short = f"The calibration text has only {count} tokens. Give {ENOUGH_TOKENS} or more, and varied ones."
+    return Text(fitting, held, language, [short] * (count < ENOUGH_TOKENS))
+
+
+def _clips(given: list[Passage], scored: list[Passage]) -> tuple[list[Passage], list[Passage]]:
+    if len(given) + len(scored) < 2:
+        raise CompileError(
+            "Give two recordings or more, or a longer one: some of the speech is held back for measuring."
+        )
+    return (
+        (given, scored) if scored else ([x for i, x in enumerate(given) if i % HELD_SHARE != 1], given[1::HELD_SHARE])
+    )
+
+
+def _windows(tokens: np.ndarray, unseen: np.ndarray | None, context: int) -> tuple[np.ndarray, np.ndarray]:
+    """To fit on and to measure on. A text too short for one window is repeated."""
     if unseen is None:
         held = _spread(len(tokens), min(HELD_TOKENS, len(tokens) // HELD_SHARE), context)
         rest, unseen = np.delete(tokens, held.ravel()), tokens
@@ -86,12 +112,7 @@ def read_text(calibration: Any, evaluation: Any, model: Path, context: int, voca
         held, rest = _spread(len(unseen), min(EVALUATION_TOKENS, len(unseen)), context), tokens
     rest = np.resize(rest, max(len(rest), context))
     starts = np.linspace(0, len(rest) - context, -(-min(FITTING_TOKENS, len(rest)) // context)).astype(int)
-    fitting = rest[starts[:, None] + np.arange(context)]
-    short = f"The calibration text has only {len(tokens)} tokens. Give {ENOUGH_TOKENS} or more, and varied ones."
-    language = Language(ends, pack_tokenizer(tokenizer, vocabulary, opening))
-    return Text(
-        _opened(fitting, opening), _opened(unseen[held], opening), language, [short] * (len(tokens) < ENOUGH_TOKENS)
-    )
+    return rest[starts[:, None] + np.arange(context)], unseen[held]
 
 
 def companions(model: Path) -> list[Path]:
@@ -108,12 +129,11 @@ def as_paths(given: Any) -> list[Path]:
     return list(map(Path, sources))
 
 
-def _is_text(file: File) -> bool:
+def _is_data(file: File) -> bool:
     return _name(file) not in (TOKENIZER, *SETTINGS)
 
 
-def _tokens(purpose: str, files: Sequence[File], tokenizer: Tokenizer, vocabulary: int) -> np.ndarray:
-    texts = list(filter(_is_text, files))
+def _tokens(purpose: str, texts: Sequence[File], tokenizer: Tokenizer, vocabulary: int) -> np.ndarray:
     texts = texts[:: len(texts) * LEAST_FILE_BYTES // MAX_TEXT_BYTES + 1]
     text = "\n".join(_decoded(file, MAX_TEXT_BYTES // len(texts)) for file in texts)
     try:
@@ -136,8 +156,9 @@ def _name(file: File) -> str:
 
 def read_head(file: File) -> bytes:
     """As much as could be used."""
+    limit = MAX_SOUND_BYTES + 1 if file.suffix in SOUNDS else MAX_TEXT_BYTES if _is_data(file) else MAX_JSON_BYTES
     with blamed_on(file.label), file.open() as stream:
-        return stream.read(MAX_TEXT_BYTES if _is_text(file) else MAX_JSON_BYTES)
+        return stream.read(min(limit, file.size))
 
 
 def _decoded(file: File, limit: int) -> str:
@@ -165,6 +186,6 @@ def _spread(total: int, wanted: int, context: int) -> np.ndarray:
     return ((2 * np.arange(count) + 1) * total // (2 * count) - length // 2)[:, None] + np.arange(length)
 
 
-def _opened(windows: np.ndarray, opening: list[int]) -> np.ndarray:
+def _opened(windows: np.ndarray, opening: list[int]) -> list[Passage]:
     """Each starts with the tokens that the tokenizer puts before a text."""
-    return np.hstack([np.tile(np.array(opening, np.int64), (len(windows), 1)), windows])[:, : windows.shape[1]]
+    return [Passage(np.array([*opening, *window][: len(window)])) for window in windows]

@@ -196,6 +196,7 @@ class LanguageModel(BaseModel):
     block_ms: float = Field(description="The estimated time of such a run.")
     embeddings_offset: int = Field(description="Where in the kmodel's file the tokens' records start.")
     end_tokens: list[int]
+    encoder_frames: int = Field(description="That it attends to; 0 for a model of text alone.")
     kpu_code_bytes: int
     agreement: Share = Field(description="How often the kmodel picks the float model's next token.")
     perplexity: float

@@ -51,7 +51,7 @@ GPT2 = Recipe(
 )
 
 
-class _Writer:
+class Writer:
     def __init__(self, recipe, store):
         self.recipe, self.store, self.nodes, self.weights = recipe, store, [], []
         self.random = np.random.default_rng(0)
@@ -178,7 +178,7 @@ class _Writer:
 
 def decoder_model(recipe, store=numpy_helper.from_array):
     """`store` makes a tensor of an array and its name."""
-    writer, kind = _Writer(recipe, store), helper.np_dtype_to_tensor_dtype(np.dtype(recipe.dtype))
+    writer, kind = Writer(recipe, store), helper.np_dtype_to_tensor_dtype(np.dtype(recipe.dtype))
     writer.write()
     total, caches = f"{PAST} + {NEW}", [f"{layer}.{x}" for layer in range(recipe.layers) for x in ("key", "value")]
 

@@ -80,7 +80,9 @@ def test_a_model_too_large_for_onnx_runtime_gets_the_same_figures(clean, folder,
 
 def test_short_text_and_options_without_effect_are_warned_of(folder):
     (folder / "text.txt").write_text(some_text(100))
-    warnings = " ".join(compile_in(folder, quant_type="int8").report["warnings"])
+    report = compile_in(folder, quant_type="int8").report
+    warnings = " ".join(report["warnings"])
+    assert report["verdict"]["level"] == "unmeasured"
     assert '"quant_type" had no effect' in warnings and "The calibration text has only" in warnings
 
 

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from compiler.errors import CompileError, quoted
 from compiler.importers.files import MAX_ZIP_ENTRIES
+from compiler.llm.reading.ports import DECODER_FILE
 
 MAX_UNPACKED_BYTES = 16 << 30
 MAX_RATIO, RATIO_FREE_BYTES = 20, 256 << 20
@@ -52,6 +53,7 @@ def _unpack(path: Path, target: Path) -> Path:
             name: entry for name, entry in named.items() if name.name[:1] not in ("", ".") and ":" not in name.name
         }
         models = [name for name in files if name.suffix.lower() == ".onnx"]
+        models = [name for name in models if name.name == DECODER_FILE] or models
         if len(models) != 1:
             raise CompileError(f"The zip must hold one .onnx file, but holds {quoted(list(map(str, models)))}.")
         target.mkdir()

@@ -17,8 +17,8 @@ from compiler.errors import CompileError
 from compiler.ir.graph import Node, post_order
 from compiler.ir.types import F32
 from compiler.llm import decoder as model
-from compiler.llm.decoder import Architecture, Block, Decoder, HeadGains, Linear
-from compiler.llm.reading.outline import BlockOutline, Projection, outline, refuse
+from compiler.llm.decoder import Architecture, Block, Cross, Decoder, HeadGains, Linear
+from compiler.llm.reading.outline import BlockOutline, CrossOutline, Projection, outline, refuse
 from compiler.llm.reading.probes import LARGE, ProbedNorm, probe_norm, probe_rotary
 from compiler.llm.reading.tracing import Given, Traced
 
@@ -53,7 +53,7 @@ class _Recogniser:
         self.context = self.outline.lookup.type.size // width
         if traced.graph.outputs[0].type.size != self.context * vocabulary:
             refuse(self.outline.head.product, "there is not one logit for each token and each embedding")
-        hidden, norm = first.down.operand.type.fixed_shape[-1], self.norm(0, first.qkv[0])
+        hidden, norm = first.down.operand.type.fixed_shape[-1], self.norm(first.streams[0], first.qkv[0])
         gated = sum(p.outputs for p in first.up) == 2 * hidden
         self.architecture = Architecture(
             width=width,
@@ -67,6 +67,7 @@ class _Recogniser:
             epsilon=norm.epsilon,
             vocabulary=vocabulary,
             context=self.context,
+            frames=traced.ports.encoder.output_shape[0] if traced.ports.encoder else 0,
         )
         if sum(p.outputs for p in first.qkv) != self.architecture.query_width + 2 * self.architecture.key_width:
             refuse(first.qkv[0].product, "the queries, keys and values do not have the widths of the cache's heads")
@@ -75,16 +76,15 @@ class _Recogniser:
     def rows(self, node: Node, given: Given) -> np.ndarray:
         return self.traced.value(node, given).reshape(-1, node.type.fixed_shape[-1])
 
-    def noise(self, columns: int) -> np.ndarray:
-        return self.random.standard_normal((self.context, columns), F32)
+    def noise(self, columns: int, rows: int = 0) -> np.ndarray:
+        return self.random.standard_normal((rows or self.context, columns), F32)
 
     @staticmethod
     def results(projections: Sequence[Projection], joined: np.ndarray) -> dict[Node, np.ndarray]:
         parts = np.split(joined, np.cumsum([p.outputs for p in projections])[:-1], -1)
         return {p.result: part for p, part in zip(projections, parts, strict=True)}
 
-    def norm(self, stream: int, reader: Projection) -> ProbedNorm:
-        x = self.outline.streams[stream]
+    def norm(self, x: Node, reader: Projection) -> ProbedNorm:
         return probe_norm(lambda row: self.rows(reader.operand, {x: row})[0], x.type.fixed_shape[-1])
 
     def head_at(self, block: BlockOutline, node: Node, head: np.ndarray) -> np.ndarray:
@@ -140,24 +140,35 @@ class _Recogniser:
         own = (queries[0] * keys[0]).sum(-1)
         return float(scores @ own / (own @ own))
 
-    def block(self, index: int, block: BlockOutline) -> Block:
+    def cross(self, cross: CrossOutline, stream: Node) -> Cross:
+        size, width = self.architecture.head_size, cross.query.outputs
+        if width != self.architecture.query_width or width != self.architecture.key_width:
+            refuse(cross.query.product, "the heads for the encoder's frames differ from the decoder's own")
+        queries, keys = self.noise(width), self.noise(width, self.architecture.frames)
+        scores = self.rows(cross.softmax.inputs[0], {cross.query.result: queries, cross.key_value[0].result: keys})[0]
+        own = keys[:, :size] @ queries[0, :size]
+        query, key_value, out = map(self.linear, ([cross.query], cross.key_value, [cross.out]))
+        return Cross(self.norm(stream, cross.query).norm, query, key_value, float(scores @ own / (own @ own)), out)
+
+    def block(self, block: BlockOutline) -> Block:
         architecture, size = self.architecture, self.architecture.head_size
         turned = np.arange(architecture.heads + architecture.cache_heads)[:, None] * size + self.order
         columns = np.r_[turned.ravel(), turned.size + np.arange(architecture.key_width)]
         gains = self.head_gains(block)
         return Block(
-            self.norm(2 * index, block.qkv[0]).norm,
+            self.norm(block.streams[0], block.qkv[0]).norm,
             self.linear(block.qkv, columns),
             gains,
             self.score_scale(block, columns, gains),
             self.linear([block.out]),
-            self.norm(2 * index + 1, block.up[0]).norm,
+            self.norm(block.streams[-2], block.up[0]).norm,
             self.linear(self.feed_forward(block, architecture.gated)[1]),
             self.linear([block.down]),
+            block.cross and self.cross(block.cross, block.streams[1]),
         )
 
     def decoder(self) -> Decoder:
-        lookup, start, traced = self.outline.lookup, self.outline.streams[0], self.traced
+        lookup, start, traced = self.outline.lookup, self.outline.blocks[0].streams[0], self.traced
         positions = self.rows(start, {lookup: 0})
         scale = (self.rows(start, {lookup: 64})[0] - positions[0]) / 64
         offset = positions[0] if (positions == positions[0]).all() else np.zeros(1, F32)  # a zero point, say
@@ -174,13 +185,13 @@ class _Recogniser:
             read_embeddings,
             positions if (positions != offset).any() else None,
             self.rotary,
-            tuple(self.block(index, block) for index, block in enumerate(self.outline.blocks)),
-            self.norm(-1, self.outline.head).norm,
+            tuple(map(self.block, self.outline.blocks)),
+            self.norm(self.outline.blocks[-1].streams[-1], self.outline.head).norm,
             self.linear([self.outline.head]),
         )
 
     def prove(self, decoder: Decoder) -> None:
-        lookup, streams, width = self.outline.lookup, self.outline.streams, self.architecture.width
+        lookup, blocks, width = self.outline.lookup, self.outline.blocks, self.architecture.width
         given: dict[Node, np.ndarray] = {lookup: np.abs(self.noise(width) * 8).round()}
 
         def same(node: Node, value: np.ndarray, what: str) -> None:
@@ -191,27 +202,31 @@ class _Recogniser:
             projections, columns = self.parts[linear]
             for projection in projections:
                 same(projection.operand, x, "a norm, an activation or attention (with a sliding window, say)")
-            joined = self.noise(len(columns)) * unit
+            joined = self.noise(len(columns), len(x)) * unit
             given.update(self.results(projections, joined))
             return joined[:, columns]
 
-        same(streams[0], self.embed(given[lookup]), "the embedding")
-        for index, block in enumerate(decoder.blocks):
+        same(blocks[0].streams[0], self.embed(given[lookup]), "the embedding")
+        for found, block in zip(blocks, decoder.blocks, strict=True):
+            start, *_, end = found.streams
             # At the second size a norm's epsilon counts.
             for unit in 1.0, max(self.architecture.epsilon**0.5, 1e-4):
                 x = (self.noise(width) + 0.5) * unit
-                given = {streams[2 * index]: x}
-                same(streams[2 * index + 2], model.run_block(decoder, block, x, project).stream, "the residual sum")
-            if [len(linear.bias) for linear in (block.qkv, block.up)] != [len(p.bias) for p in self.first(decoder)]:
-                refuse(streams[2 * index + 2], "a block has another size than the first")
+                given, heard = {start: x}, None
+                if found.cross:
+                    frames = found.cross.key_value[0].operand
+                    given[frames] = heard = self.noise(frames.type.fixed_shape[-1], self.architecture.frames)
+                same(end, model.run_block(decoder, block, x, heard, project).stream, "the residual sum")
+            if _widths(block) != _widths(decoder.blocks[0]):
+                refuse(end, "a block has another size than the first")
             if (block.head_gains is None) != (decoder.blocks[0].head_gains is None):
-                refuse(streams[2 * index + 2], "only some blocks normalise their heads")
+                refuse(end, "only some blocks normalise their heads")
         head = self.outline.head
-        given = {streams[-1]: self.noise(width) + 0.5}
-        same(head.operand, model.normalise(given[streams[-1]], decoder.final_norm, self.architecture), "the last norm")
+        given = {end: self.noise(width) + 0.5}
+        same(head.operand, model.normalise(given[end], decoder.final_norm, self.architecture), "the last norm")
         if head.result is not self.traced.graph.outputs[0]:
             refuse(self.traced.graph.outputs[0], "the logits are changed after the head")
 
-    @staticmethod
-    def first(decoder: Decoder) -> tuple[Linear, Linear]:
-        return decoder.blocks[0].qkv, decoder.blocks[0].up
+
+def _widths(block: Block) -> list[int]:
+    return [len(linear.bias) for linear, _ in block.linears.values()]

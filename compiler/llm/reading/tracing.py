@@ -20,8 +20,9 @@ from compiler.ir.graph import Graph, Node, post_order
 from compiler.ir.ops import const, make
 from compiler.ir.ops.evaluator import apply
 from compiler.ir.types import F32, TensorType
+from compiler.llm.decoder import Passage
 from compiler.llm.reading.fused import with_fused_ops
-from compiler.llm.reading.ports import TOKENS, Ports, find_ports
+from compiler.llm.reading.ports import HEARD, TOKENS, Ports, find_ports
 from compiler.llm.reading.skeleton import Skeleton, read_skeleton
 
 Given = Mapping[Node, np.ndarray | float]
@@ -36,8 +37,8 @@ class Traced:
 
     @cached_property
     def live(self) -> set[Node]:
-        """The nodes that depend on the tokens."""
-        live = {x for x in self.graph.inputs if x["name"] == TOKENS}
+        """The nodes that depend on the tokens, or on what an encoder heard."""
+        live = {x for x in self.graph.inputs if x["name"] in (TOKENS, HEARD)}
         for node in self.graph.nodes:
             if not live.isdisjoint(node.inputs):
                 live.add(node)
@@ -72,8 +73,8 @@ def _filling(node: Node, value: np.ndarray) -> np.ndarray:
 def trace_model(path: Path, context: int, fixed: Mapping[str, int]) -> Traced:
     skeleton = read_skeleton(path)
     source, large = with_fused_ops(read_onnx(skeleton.model.SerializeToString(), skeleton.open)), skeleton.large
-    ports = find_ports(source, fixed)
-    feed = ports.feed(np.zeros(context))
+    ports = find_ports(source, path, fixed)
+    feed = ports.feed(Passage(np.zeros(context), np.zeros(ports.encoder.output_shape) if ports.encoder else None))
 
     def constant(name: str) -> Node | None:
         if name not in large:
@@ -81,7 +82,7 @@ def trace_model(path: Path, context: int, fixed: Mapping[str, int]) -> Traced:
         return make("input", name=name, type=TensorType(working_type(large[name].data_type), tuple(large[name].dims)))
 
     def enter(name: str, node: Node) -> Node:
-        return node if name == TOKENS else const(feed[name], F32 if node.dtype.kind == "f" else node.dtype)
+        return node if name in (TOKENS, HEARD) else const(feed[name], F32 if node.dtype.kind == "f" else node.dtype)
 
     lazy = replace(source, constant=constant, enter=enter, leave=lambda _, node: node)
     translation = translate(lazy, {name: x.shape for name, x in feed.items()}, [ports.logits, *ports.present])

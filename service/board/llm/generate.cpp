@@ -21,9 +21,9 @@ using namespace nncase::runtime;
 // The last bytes of the kmodel's file.
 struct Interface {
     uint64_t records_offset, tokenizer_offset;
-    uint32_t record_bytes, vocabulary, context, block, row_bytes, version;
+    uint32_t record_bytes, vocabulary, context, block, row_bytes, frames, version;
     int32_t end_tokens[8];
-    char unused[4], magic[4];
+    char magic[4];
 };
 
 // One text. It keeps the cache, which the KPU reads where it lies.
@@ -35,8 +35,8 @@ class Session {
     explicit Session(std::ifstream &file) : file_(file) {
         file.seekg(-std::streamoff{sizeof interface}, std::ios::end);
         file.read(reinterpret_cast<char *>(&interface), sizeof interface);
-        if (!file || std::memcmp(interface.magic, "KFLM", 4) || interface.version != 1)
-            throw std::runtime_error("That is not a language model's kmodel, or it cannot be read.");
+        if (!file || std::memcmp(interface.magic, "KFLM", 4) || interface.version != 1 || interface.frames)
+            throw std::runtime_error("That is not the kmodel of a model of text, or it cannot be read.");
         // From a stream, the weights go straight to the KPU's memory, and are not held twice.
         interpreter_.load_model(file.seekg(0)).expect("The kmodel does not load. Is there enough memory (MMZ) for it?");
         cache_ = input(2, dt_uint8, {interface.context, interface.row_bytes});

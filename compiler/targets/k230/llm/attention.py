@@ -32,43 +32,61 @@ LINES_PER_HEAD = 4
 """Of `head_size` bytes each: two for the key, and two for the value."""
 
 
+def turned(code: Vectors, x: Tensor, gain: Tensor | None, rotary: Tensor | None, architecture: Architecture) -> Tensor:
+    """After the heads' norm and the rotary positions, where the model has them. `rotary` is cosines, then sines."""
+    size = architecture.head_size
+    heads = x.rows_as(x.rows // size, size)
+    if gain:
+        heads = code.multiply(standardise(code, heads, False, architecture.epsilon), gain)
+    if rotary:
+        crossed, half = code.new(*heads.shape), size // 2
+        for start in 0, half:
+            sines, target = rotary.some_rows(size + start, half), crossed.some_rows(start, half)
+            code.multiply(heads.some_rows(half - start, half), sines, out=target)
+        heads = code.add(code.multiply(heads, rotary.some_rows(0, size)), crossed)
+    return heads.rows_as(x.rows)
+
+
+def write_rows(code: Vectors, keys: Tensor, values: Tensor, vectors: Mapping[str, Tensor], rows: Tensor) -> None:
+    """`rows` is one block's part of the cache: [tokens or more, 4 * heads, head size]."""
+    heads, size = rows.rows // LINES_PER_HEAD, rows.columns
+    lines = Tensor.at(rows.address, U8, keys.columns, heads, LINES_PER_HEAD * size)
+    keys = code.multiply(code.add(keys, vectors["key_shift"]), vectors["key_scale"])
+    for side, x in enumerate((keys, code.multiply(values, vectors["value_scale"]))):
+        by_token = code.transpose(x, "NCWH", unit=size).columns_as(heads)
+        whole, rest = (lines.part(3, (2 * side + byte) * size, size) for byte in range(2))
+        code.apply(by_token, line(1, ZERO), whole)
+        code.add(by_token, code.apply(whole, line(-1, ZERO)), line(FRACTIONS, ZERO), rest)
+
+
 @dataclass(frozen=True)
 class Attention:
     code: Vectors
     architecture: Architecture
     heads_at_once: int
     """Query heads that go through the PU side by side. It divides the group that shares a key."""
-    mask: Tensor
-    """[context + tokens, tokens], added to the scores."""
-    rotary: Tensor | None
-    """[2 * head size, tokens]: the cosines, then the sines."""
-    rows: Tensor
-    """[tokens or more, 4 * cache heads, head size]: this block's part of the new rows."""
+    length: int
+    """Of the cache and any new rows."""
+    mask: Tensor | None
+    """[length, tokens], added to the scores."""
 
     @property
     def piece_bytes(self) -> int:
         return sum(self._room(unit) for unit in (hw.PU_INPUTS, hw.LINE_BYTES))
 
     def _room(self, unit: int) -> int:
-        return round_up(2 * self.mask.rows * round_up(self.architecture.head_size, unit), WEIGHT_ALIGNMENT)
+        return round_up(2 * self.length * round_up(self.architecture.head_size, unit), WEIGHT_ALIGNMENT)
 
     def _piece(self, place: Sum) -> list[Tensor]:
         """One head's keys, as the PU reads weights, and values, as the transpose reads rows: [length, 2, size]."""
-        size, places = (
-            self.architecture.head_size,
-            {hw.PU_INPUTS: place, hw.LINE_BYTES: place + self._room(hw.PU_INPUTS)},
-        )
-        return [Tensor.at(at, U8, self.mask.rows, 2, size, pitch=round_up(size, unit)) for unit, at in places.items()]
+        size = self.architecture.head_size
+        places = {hw.PU_INPUTS: place, hw.LINE_BYTES: place + self._room(hw.PU_INPUTS)}
+        return [Tensor.at(at, U8, self.length, 2, size, pitch=round_up(size, unit)) for unit, at in places.items()]
 
-    def __call__(self, stream: Stream, qkv: Tensor, vectors: Mapping[str, Tensor], cache: Tensor) -> Tensor:
-        """`cache` is this block's part, in DDR. The result counts in steps of the values."""
-        code, shape = self.code, self.architecture
-        queries = self._turned(qkv.some_rows(0, shape.query_width), vectors.get("query_gain"))
-        queries = code.multiply(queries, vectors["query_scale"]).rows_as(shape.heads, shape.head_size)
-        keys = self._turned(qkv.some_rows(shape.query_width, shape.key_width), vectors.get("key_gain"))
-        values = qkv.some_rows(shape.query_width + shape.key_width, shape.key_width)
-        self._to_bytes(code.multiply(code.add(keys, vectors["key_shift"]), vectors["key_scale"]), 0)
-        self._to_bytes(code.multiply(values, vectors["value_scale"]), 2)
+    def __call__(self, stream: Stream, queries: Tensor, cache: Tensor, new_rows: Tensor | None) -> Tensor:
+        """`cache` is this block's part, in DDR. Queries count in steps of the keys, and results in those of values."""
+        code, shape, at_once = self.code, self.architecture, self.heads_at_once
+        queries = queries.rows_as(shape.heads, shape.head_size)
 
         def copies(rows: Tensor, start: int, head: Number, place: Sum) -> list[tuple[Tensor, Tensor]]:
             return [
@@ -77,49 +95,22 @@ class Attention:
             ]
 
         def load(head: Number, place: Sum) -> list[Instruction]:
-            return [
-                step for source, target in copies(cache, 0, head, place) for step in copying(source, target, "load")
-            ]
+            return [step for a, b in copies(cache, 0, head, place) for step in copying(a, b, "load")]
 
         out, group = code.new(*queries.shape), shape.heads // shape.cache_heads
         for _, head, place in stream.through(Pieces(shape.cache_heads, self.piece_bytes, load)):
-            for source, target in copies(self.rows.part(1, 0, qkv.columns), shape.context, head, place):
+            for source, target in copies(new_rows, cache.shape[1], head, place) if new_rows else ():
                 code.apply(source, out=target)
             keys, values = self._piece(place)
-            keys = keys.rows_as(2 * self.mask.rows)
             values = code.transpose(values, "NWHC", unit=hw.PU_INPUTS).rows_as(2 * shape.head_size)
-            with code.loop(rounds := group // self.heads_at_once) as index:
-                if rounds > 1:
+            with code.loop(group // at_once) as index:
+                if group > at_once:
                     code.fence()
-                some, target = (
-                    x.part(1, head * group + index * self.heads_at_once, self.heads_at_once) for x in (queries, out)
-                )
-                self._attend(some, keys, values, target)
-        if rounds > 1:
+                some, target = (x.part(1, head * group + index * at_once, at_once) for x in (queries, out))
+                self._attend(some, keys.rows_as(2 * self.length), values, target)
+        if group > at_once:
             code.fence()
         return out.rows_as(shape.query_width)
-
-    def _turned(self, x: Tensor, gain: Tensor | None) -> Tensor:
-        """After the heads' norm and the rotary positions, where the model has them."""
-        code, size = self.code, self.architecture.head_size
-        heads = x.rows_as(x.rows // size, size)
-        if gain:
-            heads = code.multiply(standardise(code, heads, False, self.architecture.epsilon), gain)
-        if self.rotary:
-            crossed, half = code.new(*heads.shape), size // 2
-            for start in 0, half:
-                sines, target = self.rotary.some_rows(size + start, half), crossed.some_rows(start, half)
-                code.multiply(heads.some_rows(half - start, half), sines, out=target)
-            heads = code.add(code.multiply(heads, self.rotary.some_rows(0, size)), crossed)
-        return heads.rows_as(x.rows)
-
-    def _to_bytes(self, x: Tensor, first_line: int) -> None:
-        code, heads, size = self.code, self.architecture.cache_heads, self.architecture.head_size
-        by_token = code.transpose(x, "NCWH", unit=size).columns_as(heads)
-        lines = Tensor.at(self.rows.address, U8, x.columns, heads, LINES_PER_HEAD * size)
-        whole, rest = (lines.part(3, (first_line + byte) * size, size) for byte in range(2))
-        code.apply(by_token, line(1, ZERO), whole)
-        code.add(by_token, code.apply(whole, line(-1, ZERO)), line(FRACTIONS, ZERO), rest)
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, out: Tensor) -> None:
         """`queries` and `out` are [heads, head size, tokens]. In between, each head and token is a column."""
@@ -131,9 +122,10 @@ class Attention:
             code.transpose(queries, "NHCW", side_by_side.columns_as(heads))
         columns = levelled(code, side_by_side)
         scores = code.multiply(self._product(keys, columns.integers), columns.sizes, line(SUM_UNIT / LEVELLED_UNIT))
-        masked = code.new(*scores.shape)
-        code.add(scores.columns_as(heads), self.mask.rows_as(self.mask.rows, 1), out=masked.columns_as(heads))
-        weights, share = exponentials(code, masked)
+        if self.mask:
+            unmasked, scores = scores, code.new(*scores.shape)
+            code.add(unmasked.columns_as(heads), self.mask.rows_as(self.length, 1), out=scores.columns_as(heads))
+        weights, share = exponentials(code, scores)
         integers = in_lanes(code, weights, lambda out: code.apply(weights, line(WEIGHT_UNIT), out))
         mixed = code.multiply(self._product(values, integers), share, line(SUM_UNIT / WEIGHT_UNIT))
         if tokens == 1:

@@ -41,25 +41,25 @@ def build(decoder: QuantisedDecoder, language: Language, options: CompileOptions
         constants = Constants(decoder)
         if constants.nbytes > MAX_BYTES:
             raise CompileError(f"The weights take {constants.nbytes >> 20:,} MiB, and no K230 has more than 2 GiB.")
-        *functions, scoring = _functions(decoder, constants, options.schedule == "serial")
+        scoring, *functions = _functions(decoder, constants, options.schedule == "serial")
         cycles = [_checked_cycles(one, constants.nbytes) for one in functions]
         if options.dump_asm:
-            trace.dump("asm", "\n".join(map(_listing, ("one token", "a block"), functions)))
+            trace.dump("asm", "\n".join(map(_listing, ("one token", "a block", "an encoder's frames"), functions)))
     with trace.stage("stackvm"):
         variants = entry.variants(decoder, constants, functions)
         code, weights = cpu.generate(variants), kpu_module(functions, constants.to_bytes())
         if options.dump_asm:
             trace.dump("asm", cpu.listing(code))
         shape, block = decoder.architecture, variants[-1].sizes[entry.LENGTH]
-        sizes = constants.records.shape[1], shape.vocabulary, shape.context, block, row_bytes(decoder)
+        sizes = constants.records.shape[1], shape.vocabulary, shape.context, block, row_bytes(decoder), shape.frames
         kmodel = _write(code, weights, constants, language, sizes)
-        scorer = cpu.generate(entry.variants(decoder, constants, [scoring]))
+        scorer = cpu.generate(entry.variants(decoder, constants, scorers := [scoring, *functions[2:]]))
     graph, loaded = variants[-1].graph, len(code.rdata) + len(weights.rdata)
     each = zip(variants, functions, cycles, strict=True)
-    one_token, one_block = (_estimate(*run, constants.nbytes, loaded) for run in each)
+    one_token, one_block, *_ = (_estimate(*run, constants.nbytes, loaded) for run in each)
     return Built(
         kmodel,
-        Kmodel((scorer, kpu_module([scoring], weights.rdata)), scorer.functions[0]),
+        Kmodel((scorer, kpu_module(scorers, weights.rdata)), scorer.functions[0]),
         _ports(graph, "inputs"),
         _ports(graph, "outputs"),
         one_token,
@@ -71,15 +71,16 @@ def build(decoder: QuantisedDecoder, language: Language, options: CompileOptions
 
 def _functions(decoder: QuantisedDecoder, constants: Constants, serial: bool) -> list[KpuFunction]:
     for block in BLOCKS:
-        varieties = Variety(1, block), Variety(block, block), Variety(block, block, scores_all=True)
+        varieties = [Variety(block, block, "all"), Variety(1, block), Variety(block, block)]
+        varieties += [Variety(block, block, "no")] * bool(decoder.architecture.frames)
         try:
             return [function(decoder, constants, variety, serial) for variety in varieties]
         except DoesNotFit:
             pass
     shape = decoder.architecture
     raise CompileError(
-        f"One head's cache of {shape.context} tokens, beside layers up to {shape.hidden} wide, does not fit the KPU's "
-        "4 MiB. Lower context_length.",
+        f"One head's cache of {max(shape.context, shape.frames)} tokens, beside layers up to {shape.hidden} wide, "
+        "does not fit the KPU's 4 MiB. Lower context_length.",
         {"context_length": shape.context // 2},
     )
 

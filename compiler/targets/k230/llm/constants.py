@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from compiler.ir.types import U8
-from compiler.llm.interface import EMBEDDING_STEP_LEVELS
 from compiler.llm.quantise import QuantisedBlock, QuantisedDecoder
 from compiler.llm.rounding import ZERO, QuantisedLinear
 from compiler.targets.k230 import hardware as hw
@@ -21,7 +19,8 @@ from compiler.targets.k230.llm.products import LEVELLED_GAIN, TRUNCATION_LOSS, L
 
 LARGEST_SEEN = 8192.0
 """Tensors are scaled down until the calibration text takes them no further. Float16 holds eight times this."""
-PROJECTIONS = ("qkv", "out", "up", "down")
+STEP_BYTES = 3
+"""At the end of each token's record: its step, as a whole number."""
 
 
 class Stored(NamedTuple):
@@ -45,16 +44,19 @@ class Constants:
         peak = max(block.stream_peak for block in decoder.blocks)
         self.stream_scale = 2.0 ** min(math.floor(math.log2(LARGEST_SEEN / max(peak, 1))), 0)
         """What the residual stream is multiplied by. Norms do not notice."""
-        self._biased = {name for name in PROJECTIONS for block in decoder.blocks if getattr(block, name).bias.any()}
+        self._biased = {role for block in decoder.blocks for role, x in block.linears.items() if x.bias.any()}
         self._places, *_ = [self._add_block(decoder, block) for block in decoder.blocks]
         self.block_bytes = self.nbytes // len(decoder.blocks)
 
         embeddings, head = decoder.embeddings, decoder.head
-        self.embedding_step = float(embeddings.steps.max()) / EMBEDDING_STEP_LEVELS
-        levels = np.rint(embeddings.steps / self.embedding_step).astype("<u2")[:, None].view(U8)
-        self.records = np.zeros((len(levels), round_up(embeddings.table.shape[1] + 2, hw.LINE_BYTES)), U8)
+        self.embedding_step = float(embeddings.steps.max()) / (256**STEP_BYTES - 1)
+        levels = np.rint(embeddings.steps.astype(float) / self.embedding_step).astype("<u4")[:, None].view(U8)
+        self.records = np.zeros((len(levels), round_up(embeddings.table.shape[1] + STEP_BYTES, hw.LINE_BYTES)), U8)
         """Each token's embedding, then its step. If the head is tied to them, it reads these very bytes."""
-        self.records[:, : len(embeddings.gains)], self.records[:, -2:] = embeddings.table, levels
+        self.records[:, : len(embeddings.gains)], self.records[:, -STEP_BYTES:] = (
+            embeddings.table,
+            levels[:, :STEP_BYTES],
+        )
         self._biased |= {"head"} if head.bias.any() else set()
         weights = self.records if embeddings.tied else head.weights.T
         self._places |= self._add_linear("head", head, weights) | {"head.gains": self.add(to_half(head.gains))}
@@ -94,29 +96,26 @@ class Constants:
     def _add_block(self, decoder: QuantisedDecoder, block: QuantisedBlock) -> dict[str, Stored]:
         architecture = decoder.architecture
         hidden_scale = min(LARGEST_SEEN / max(block.hidden_peak, 1), 1) if architecture.gated else 1
-        up_scale = np.where(np.arange(len(block.up.steps)) < architecture.hidden, 1, hidden_scale)
-        scales: dict[str, np.ndarray | float]
-        scales = {"qkv": 1.0, "out": self.stream_scale, "up": up_scale, "down": self.stream_scale}
+        up_scale = np.where(np.arange(len(block.linears["up"].steps)) < architecture.hidden, 1, hidden_scale)
         places: dict[str, Stored] = {}
-        for name, scale in scales.items():
-            places |= self._add_linear(name, getattr(block, name), getattr(block, name).weights.T, scale)
+        for role, layer in block.linears.items():
+            scale = up_scale if role == "up" else self.stream_scale if role.endswith(("out", "down")) else 1
+            places |= self._add_linear(role, layer, layer.weights.T, scale)
 
         def for_queries(by_cache_head: np.ndarray) -> np.ndarray:
             heads = by_cache_head.reshape(architecture.cache_heads, -1)
-            return heads.repeat(architecture.heads // architecture.cache_heads, 0).ravel()
+            return heads.repeat(architecture.heads // architecture.cache_heads, 0).ravel() * (1 + TRUNCATION_LOSS)
 
-        key_steps, value_steps = block.key_range / (ZERO - 1), block.value_range / (ZERO - 1)
-        vectors: Mapping[str, np.ndarray] = {
-            "qkv": block.qkv.gains,
-            "out": block.out.gains * for_queries(value_steps) * (1 + TRUNCATION_LOSS),
-            "up": block.up.gains,
-            "down": block.down.gains / hidden_scale,
-            "query_scale": for_queries(key_steps) * block.score_scale * (1 + TRUNCATION_LOSS),
-            "key_shift": -block.key_mean,
-            "key_scale": 1 / key_steps,
-            "value_scale": 1 / value_steps,
-            **({"query_gain": block.head_gains.query, "key_gain": block.head_gains.key} if block.head_gains else {}),
-        }
+        vectors = {role: layer.gains for role, layer in block.linears.items()}
+        vectors["down"] = vectors["down"] / hidden_scale
+        for prefix, cache in block.caches.items():
+            key_steps, value_steps = cache.key_range / (ZERO - 1), cache.value_range / (ZERO - 1)
+            vectors[f"{prefix}out"] = vectors[f"{prefix}out"] * for_queries(value_steps)
+            vectors[f"{prefix}query_scale"] = for_queries(key_steps) * cache.score_scale
+            vectors[f"{prefix}key_shift"] = -cache.key_mean
+            vectors[f"{prefix}key_scale"], vectors[f"{prefix}value_scale"] = 1 / key_steps, 1 / value_steps
+        if block.head_gains:
+            vectors["query_gain"], vectors["key_gain"] = block.head_gains
         starts = np.cumsum([0, *map(len, vectors.values())]).tolist()
         self._spans = {name: (start, len(vectors[name])) for name, start in zip(vectors, starts, strict=False)}
         return places | {"vectors": self.add(to_half(np.concatenate(list(vectors.values()))))}
