@@ -69,7 +69,7 @@ class CompileOptions(Preprocessing):
     state: dict[str, str] = _option({}, "model", "For each input that the caller feeds back, the output that feeds it.")
     state_initial: dict[str, float] = _option({}, "model", "What fills a state input at the first step, if not 0.")
     context_length: int | None = _option(
-        None, "model", "Compile a language model, whose cache holds this many tokens.", ge=2, le=8192
+        None, "model", "Compile a language model, whose cache holds this many tokens.", ge=2, le=4096
     )
 
     preprocess: bool = _option(False, "preprocess", "Build the preprocessing options into the kmodel.")

@@ -45,6 +45,12 @@ def resolve_shapes(
     if both := [name for name in ranges if name in fixed]:
         raise CompileError(f"{quoted(both)} has both a range and a fixed size. Keep one of the two.")
     if loose := [name for name in names if name not in ranges and name not in fixed]:
+        if not ranges and "input_ids" in shapes and any(name.startswith("past") for name in shapes):
+            raise CompileError(
+                "The model is a decoder with a key-value cache. Say how many tokens that holds, with context_length. "
+                f"Or compile it as any other model, with a range for each of {quoted(loose)}.",
+                {"context_length": 256},
+            )
         raise CompileError(
             f"The model leaves {quoted(loose)} open: its inputs are {_describe(shapes)}. Give a range, as in "
             f'"shape_bucket_range_info": {json.dumps({name: [1, 256] for name in loose})}, '

@@ -17,6 +17,7 @@ from compiler.ir.types import U8
 
 SECTION, MAGIC, VERSION = ".language", b"KFLM", 1
 MAX_END_TOKENS = 8
+MAX_CACHE_BYTES = 2 << 30
 INPUTS, OUTPUTS = ("embeddings", "position", "cache", "heard", "heard_cache"), ("logits", "rows")
 _LAYOUT = Struct(f"<2Q7I{MAX_END_TOKENS}i4s")
 """The fields below in order, but with the version after `frames`; -1 for each unused end token; the magic."""
@@ -62,4 +63,6 @@ def read_interface(kmodel: bytes) -> Interface:
         raise CompileError("This language model was compiled by a later kpuforge. Upgrade, or compile it again.")
     if not all(fields[:7]) or interface.records_offset + interface.vocabulary * interface.record_bytes > len(kmodel):
         raise CompileError("The kmodel is damaged: its embeddings lie outside it. Copy or compile it again.")
+    if max(interface.context, interface.frames) * interface.row_bytes > MAX_CACHE_BYTES:
+        raise CompileError("The kmodel is damaged: its cache is larger than a K230's memory. Copy or compile it again.")
     return interface

@@ -41,6 +41,12 @@ def test_it_runs_on_the_kpu_with_an_empty_cache_among_the_samples():
     assert max(map(relative_error, got, onnx_runtime(DECODER, STEPS))) < 0.06
 
 
+def test_without_ranges_it_is_taken_for_a_language_model():
+    with pytest.raises(CompileError, match="key-value cache") as caught:
+        compile_model(DECODER)
+    assert caught.value.fix == {"context_length": 256}
+
+
 def test_a_sample_that_breaks_the_formula_is_refused():
     with pytest.raises(CompileError, match="attention_mask"):
         compile_model(DECODER, RANGES, [step(3, 2) | {"attention_mask": np.ones((1, 4), "i8")}])

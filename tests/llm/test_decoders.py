@@ -8,7 +8,7 @@ import pytest
 from compiler import CompileError, compile_model
 from compiler.executor import ExecutionError, Executor
 from compiler.llm.session import Session
-from compiler.targets.k230.llm import network, products
+from compiler.targets.k230.llm import network, products, stages
 from tests.llm.decoders import GPT2, LLAMA, QWEN2, QWEN3, Recipe, byte_tokenizer, float_logits, some_text, write_folder
 from tests.llm.simulated import feed_pieces, on_one_interpreter
 
@@ -85,6 +85,11 @@ def test_fewer_bits_take_less_room_and_run_on_the_simulator(bits, tolerance, tmp
     assert len(whole.kmodel) - len(packed.kmodel) == pytest.approx(weights * (8 - bits) / 8, rel=0.1)
     assert any("No board is known" in warning for warning in packed.report["warnings"])
     assert_right_on_the_simulator(tmp_path, packed.kmodel, 7, 1, tolerance=tolerance)
+
+
+def test_blocks_of_16_tokens_serve_where_32_do_not_fit(tmp_path, monkeypatch):
+    monkeypatch.setattr(stages, "BLOCKS", (16,))
+    assert_right_on_the_simulator(tmp_path, compiled(tmp_path, QWEN3, text=160).kmodel, 20, 1)
 
 
 def test_a_long_context_is_right_at_its_end(tmp_path):

@@ -30,7 +30,7 @@ PROMPT = "A prompt of more than one block, é語"
 def folder(tmp_path_factory):
     folder = write_folder(tmp_path_factory.mktemp("model"), QWEN3)
     (folder / "generation_config.json").write_text('{"eos_token_id": 299}')
-    done = kpuforge(*COMPILE, "-o", "m.kmodel", "--bundle", "bundle.zip", cwd=folder)
+    done = kpuforge(*COMPILE, "-o", "m.kmodel", "--bundle", "bundle.zip", "--dump-dir", "dumps", cwd=folder)
     assert "perplexity" in done.stderr
     return folder
 
@@ -76,6 +76,12 @@ def test_the_bundles_sample_is_one_step_at_the_end_of_the_cache(folder):
     assert len(inputs[0]) == 1 and inputs[1] == 47
     for got, want in zip(*simulate((folder / "m.kmodel").read_bytes(), [inputs]), outputs, strict=True):
         np.testing.assert_array_equal(got, want)
+
+
+def test_the_listings_show_the_loops(folder):
+    (dump,) = (folder / "dumps").glob("*-kpu.asm")
+    for text in dump.read_text(), kpuforge("inspect", "m.kmodel", cwd=folder).stdout:
+        assert "jal rd=x0 offset=-" in text
 
 
 def test_a_server_makes_the_same_kmodel(folder, server):

@@ -26,7 +26,8 @@ BANDS, FRAMES, CONTEXT = 20, 65, 36
 """The frames leave one over after two blocks."""
 OPTIONS = {"context_length": CONTEXT}
 ENCODER = onnx_model(
-    f"g (float[1,{BANDS},{FRAMES}] mel) => (float[1,{FRAMES},48] y) {{ t = Transpose<perm=[0,2,1]>(mel) y = MatMul(t, w) }}",
+    f"g (float[1,{BANDS},{FRAMES}] mel) => (float[1,{FRAMES},48] y)"
+    "{ t = Transpose<perm=[0,2,1]>(mel) y = MatMul(t, w) }",
     w=(BANDS, 48),
 )
 

@@ -203,6 +203,8 @@ def decode(text: bytes) -> Iterator[tuple[int, Form, list[Any]]]:
 
 def listing(text: bytes) -> str:
     """Straight-line code as text, with each register shown as the value that it holds."""
+    if any(form.mnemonic == "jal" for _, form, _ in decode(text)):
+        return _listing_by_number(text)
     x: list[tuple[str, int]] = [("", 0)] * 32  # the argument that it points into, if any, and a number
     ss = ["?"] * 8
     lines = []
@@ -230,4 +232,14 @@ def listing(text: bytes) -> str:
             case _:
                 operands = (f"{f.name}={show(f, v)}" for f, v in zip(form.fields, values, strict=True))
                 lines.append(" ".join((f"{at:06x} ", form.mnemonic, *operands)))
+    return "\n".join(lines) + "\n"
+
+
+def _listing_by_number(text: bytes) -> str:
+    """For code with loops, where what a register holds changes from round to round."""
+    lines = []
+    for at, form, values in decode(text):
+        pairs = zip(form.fields, values, strict=True)
+        operands = (f"{f.name}={f.kind if f.kind in ('x', 'ss') else ''}{value}" for f, value in pairs)
+        lines.append(" ".join((f"{at:06x} ", form.mnemonic, *operands)))
     return "\n".join(lines) + "\n"

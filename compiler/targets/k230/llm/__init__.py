@@ -13,9 +13,9 @@ with everything else done in float16 meanwhile. In the order in which they build
     constants   the weights and scales as they lie in the file
     attention, network   the decoder itself
     entry       the CPU code around the launch
-    build       all of it, checked and timed
+    stages      all of it, checked and timed
 """
 
-from compiler.targets.k230.llm.build import build
+from compiler.targets.k230.llm.stages import build
 
 __all__ = ["build"]

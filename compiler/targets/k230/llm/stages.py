@@ -19,7 +19,7 @@ from compiler.report.schema import Estimate, Port
 from compiler.targets import cpu
 from compiler.targets.k230 import timing
 from compiler.targets.k230.checker import check
-from compiler.targets.k230.emit.isa import decode
+from compiler.targets.k230.emit.isa import listing
 from compiler.targets.k230.llm import entry
 from compiler.targets.k230.llm.code import DoesNotFit
 from compiler.targets.k230.llm.constants import Constants
@@ -44,7 +44,8 @@ def build(decoder: QuantisedDecoder, language: Language, options: CompileOptions
         scoring, *functions = _functions(decoder, constants, options.schedule == "serial")
         cycles = [_checked_cycles(one, constants.nbytes) for one in functions]
         if options.dump_asm:
-            trace.dump("asm", "\n".join(map(_listing, ("one token", "a block", "an encoder's frames"), functions)))
+            titled = zip(("one token", "a block", "an encoder's frames"), functions, strict=False)
+            trace.dump("asm", "\n".join(f"; {title}\n{listing(one.text)}" for title, one in titled))
     with trace.stage("stackvm"):
         variants = entry.variants(decoder, constants, functions)
         code, weights = cpu.generate(variants), kpu_module(functions, constants.to_bytes())
@@ -128,13 +129,3 @@ def _estimate(variant: Variant, function: KpuFunction, cycles: int, weights: int
         ddr_bytes=ddr_bytes,
         peak_memory_bytes=loaded + on_cpu.peak_memory_bytes,
     )
-
-
-def _listing(title: str, function: KpuFunction) -> str:
-    """With registers by number, since what they hold changes from round to round."""
-    lines = [f"; {title}"]
-    for at, form, values in decode(function.text):
-        pairs = zip(form.fields, values, strict=True)
-        operands = (f"{f.name}={f.kind if f.kind in ('x', 'ss') else ''}{value}" for f, value in pairs)
-        lines.append(" ".join((f"{at:06x} ", form.mnemonic, *operands)))
-    return "\n".join(lines) + "\n"
