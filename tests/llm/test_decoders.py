@@ -131,7 +131,8 @@ def test_code_does_not_grow_with_the_weights_and_a_tied_table_is_stored_once(tmp
     assert large["language_model"]["kpu_code_bytes"] < 1.2 * small["language_model"]["kpu_code_bytes"]
     assert untied["kmodel_bytes"] - small["kmodel_bytes"] == pytest.approx(120 * 4000, rel=0.01)
     assert large["estimate"]["launches"] == 1
-    assert large["estimate"]["latency_ms"] < 1.5 * large["estimate"]["bound_ms"]
+    assert large["estimate"]["ddr_bytes"] == pytest.approx(large["kmodel_bytes"], rel=0.05)
+    assert large["estimate"]["bound_ms"] < large["estimate"]["latency_ms"] < 1.5 * large["estimate"]["bound_ms"]
     assert (
         128 / large["language_model"]["block_tokens"] * large["language_model"]["block_ms"]
         < 12 * large["estimate"]["latency_ms"]

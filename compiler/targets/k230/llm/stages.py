@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from compiler.errors import CompileError
 from compiler.ir.graph import Graph, Variant
@@ -19,7 +21,9 @@ from compiler.report.schema import Estimate, Port
 from compiler.targets import cpu
 from compiler.targets.k230 import timing
 from compiler.targets.k230.checker import check
+from compiler.targets.k230.checker.limits import WIDTHS, weight_bytes
 from compiler.targets.k230.emit.isa import listing
+from compiler.targets.k230.emit.task import Instruction
 from compiler.targets.k230.llm import entry
 from compiler.targets.k230.llm.code import DoesNotFit
 from compiler.targets.k230.llm.constants import Constants
@@ -42,7 +46,7 @@ def build(decoder: QuantisedDecoder, language: Language, options: CompileOptions
         if constants.nbytes > MAX_BYTES:
             raise CompileError(f"The weights take {constants.nbytes >> 20:,} MiB, and no K230 has more than 2 GiB.")
         scoring, *functions = _functions(decoder, constants, options.schedule == "serial")
-        cycles = [_checked_cycles(one, constants.nbytes) for one in functions]
+        costs = [_checked_cost(one, constants.nbytes) for one in functions]
         if options.dump_asm:
             titled = zip(("one token", "a block", "an encoder's frames"), functions, strict=False)
             trace.dump("asm", "\n".join(f"; {title}\n{listing(one.text)}" for title, one in titled))
@@ -56,8 +60,8 @@ def build(decoder: QuantisedDecoder, language: Language, options: CompileOptions
         kmodel = _write(code, weights, constants, language, sizes)
         scorer = cpu.generate(entry.variants(decoder, constants, scorers := [scoring, *functions[2:]]))
     graph, loaded = variants[-1].graph, len(code.rdata) + len(weights.rdata)
-    each = zip(variants, functions, cycles, strict=True)
-    one_token, one_block, *_ = (_estimate(*run, constants.nbytes, loaded) for run in each)
+    each = zip(variants, costs, strict=True)
+    one_token, one_block, *_ = (_estimate(*run, loaded) for run in each)
     return Built(
         kmodel,
         Kmodel((scorer, kpu_module(scorers, weights.rdata)), scorer.functions[0]),
@@ -86,7 +90,12 @@ def _functions(decoder: QuantisedDecoder, constants: Constants, serial: bool) ->
     )
 
 
-def _checked_cycles(function: KpuFunction, rdata_bytes: int) -> int:
+class _Cost(NamedTuple):
+    cycles: int
+    ddr_bytes: int
+
+
+def _checked_cost(function: KpuFunction, rdata_bytes: int) -> _Cost:
     timeline, code, fetched, cache = Timeline(), [], 0, [-1] * CODE_LINES
     for at, instruction in unrolled(function.text):
         if cache[(line := at // CODE_LINE_BYTES) % CODE_LINES] != line:
@@ -94,7 +103,18 @@ def _checked_cycles(function: KpuFunction, rdata_bytes: int) -> int:
         timeline.issue(fetched, instruction[0], list(instruction[1:]))
         code.append(instruction)
     check(code, [*(tensor.nbytes for tensor in function.inputs + function.outputs), rdata_bytes])
-    return timeline.last_end
+    return _Cost(timeline.last_end, sum(_transfers(code)))
+
+
+def _transfers(code: Sequence[Instruction]) -> Iterator[int]:
+    """The bytes of each."""
+    settings = {}
+    for mnemonic, *values in code:
+        settings[mnemonic] = values
+        if mnemonic in ("l2_load", "l2_store"):
+            yield math.prod(values[2]) * WIDTHS[settings[f"{mnemonic}_conf"][3]]
+        elif mnemonic == "l2_load_w":
+            yield weight_bytes(*settings["l2_load_w_conf"][1:4:2])
 
 
 def _write(code: Module, weights: Module, constants: Constants, language: Language, sizes: Sequence[int]) -> bytes:
@@ -117,9 +137,9 @@ def _ports(graph: Graph, side: str) -> list[Port]:
     return [Port(name=x.name, dtype=x.dtype.name, shape=shape_of(x)) for x in getattr(graph, side)]
 
 
-def _estimate(variant: Variant, function: KpuFunction, cycles: int, weights: int, loaded: int) -> Estimate:
+def _estimate(variant: Variant, cost: _Cost, loaded: int) -> Estimate:
+    cycles, ddr_bytes = cost
     on_cpu, kpu_ms = cpu_estimate(variant.graph), timing.milliseconds(cycles + timing.LAUNCH_CYCLES)
-    ddr_bytes = weights + sum(tensor.nbytes for tensor in function.inputs + function.outputs)
     return Estimate(
         latency_ms=round(kpu_ms + on_cpu.cpu_ms, 4),
         kpu_ms=round(kpu_ms, 4),
