@@ -322,3 +322,13 @@ def test_a_call_that_does_not_fit_the_function_is_refused():
     huge = replace(module.functions[0], parameters=(kmodel.Tensor("float32", (1 << 30, 1 << 30)),))
     with pytest.raises(ExecutionError, match="more than a K230 has"):
         KpuModule(replace(module, functions=(huge,))).call(0, [])
+
+
+def test_an_output_may_be_many_times_the_chips_memory():
+    bench = Bench()
+    bench.put(np.full(1, 7, U8))
+    module, image = bench.build()
+    (function,), size = module.functions, 20 << 20
+    roomy = replace(function, parameters=(function.parameters[0], kmodel.Tensor("uint8", (size,))))
+    (output,) = KpuModule(replace(module, functions=(roomy,))).call(0, [image])
+    assert (output.size, output[0]) == (size, 7)

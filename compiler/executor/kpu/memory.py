@@ -35,7 +35,7 @@ class Ram:
         if not count:
             return np.empty(shape, dtype)
         try:
-            if count <= MAX_ELEMENTS and self.data.size:
+            if count <= max(MAX_ELEMENTS, self.data.size) and self.data.size:
                 return np.ndarray(shape, dtype, self.data, start, strides)
         except (ValueError, TypeError):
             pass
