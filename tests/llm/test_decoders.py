@@ -8,6 +8,7 @@ import pytest
 from compiler import CompileError, compile_model
 from compiler.executor import ExecutionError, Executor
 from compiler.llm.session import Session
+from compiler.targets.k230 import hardware
 from compiler.targets.k230.llm import network, products, stages
 from tests.llm.decoders import GPT2, LLAMA, QWEN2, QWEN3, Recipe, byte_tokenizer, float_logits, some_text, write_folder
 from tests.llm.simulated import feed_pieces, on_one_interpreter
@@ -139,7 +140,8 @@ def test_code_does_not_grow_with_the_weights_and_a_tied_table_is_stored_once(tmp
     )
 
 
-def test_a_context_too_long_for_the_chip_is_refused(tmp_path):
+def test_a_context_too_long_for_the_chip_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "GLB_BYTES", 32 << 10)
     with pytest.raises(CompileError, match="Lower context_length") as caught:
-        compiled(tmp_path, Recipe(layers=1, heads=1, cache_heads=1, head_size=512, positions=1200), 1200)
-    assert caught.value.fix == {"context_length": 600}
+        compiled(tmp_path, LLAMA)
+    assert caught.value.fix == {"context_length": CONTEXT // 2}
