@@ -15,6 +15,7 @@ from compiler.errors import CompileError, json_fault
 
 QuantType = Literal["uint8", "int8", "int16"]
 Size = Annotated[int, Field(ge=1, le=1 << 30)]
+Length = Annotated[int, Field(ge=0, le=1 << 30)]
 Layout = Annotated[str, Field(pattern=r"^(|NCHW|NHWC|\d(,\s*\d)*)$")]
 PRESETS_FILE = Path(__file__).with_name("presets.json")
 PRESETS: dict[str, dict[str, Any]] = json.loads(PRESETS_FILE.read_bytes())
@@ -71,6 +72,9 @@ class CompileOptions(Preprocessing):
     class_names: list[str] = _option([], "model", "In the model's order, in place of those in its metadata.")
     state: dict[str, str] = _option({}, "model", "For each input that the caller feeds back, the output that feeds it.")
     state_initial: dict[str, float] = _option({}, "model", "What fills a state input at the first step, if not 0.")
+    context_length: int | None = _option(
+        None, "model", "Compile a language model, whose cache holds this many tokens.", ge=2, le=4096
+    )
 
     preset: Literal["auto", *PRESETS] = _option(  # type: ignore[valid-type]
         "auto", "preprocess", "Options for a kind of model, which yours override. auto goes by the model's metadata."
@@ -81,6 +85,14 @@ class CompileOptions(Preprocessing):
 
     quant_type: QuantType = _option("uint8", "quantisation", "Type of the activations that convolutions read.")
     w_quant_type: QuantType = _option("uint8", "quantisation", "Type of the weights.")
+    weight_bits: int = _option(
+        8,
+        "quantisation",
+        "8, 6 or 4, in a language model's blocks. No board is known to have run fewer than 8.",
+        ge=4,
+        le=8,
+        multiple_of=2,
+    )
     calibrate_method: Literal["Channel", "Mse", "Percentile", "NoClip", "Kld"] = _option(
         "Channel", "quantisation", "How ranges are chosen. Channel gives each channel its own; the rest, each tensor."
     )
@@ -123,8 +135,8 @@ class CompileOptions(Preprocessing):
     shape_bucket_enable: bool = _option(
         False, "shapes", "Accepted as in nncase, with no effect: giving ranges is what makes buckets."
     )
-    shape_bucket_range_info: dict[str, Annotated[list[Size], Field(min_length=2, max_length=3)]] = _option(
-        {}, "shapes", "[min, max] or [min, max, step] of each open dimension, by its name."
+    shape_bucket_range_info: dict[str, Annotated[list[Length], Field(min_length=2, max_length=3)]] = _option(
+        {}, "shapes", "[min, max] or [min, max, step] of each open dimension, by its name. min may be 0."
     )
     shape_bucket_segments_count: int | None = _option(None, "shapes", "How many sizes to compile.", ge=1, le=32)
     shape_bucket_fix_var_map: dict[str, Size] = _option({}, "shapes", "Fixes open dimensions, by their names.")

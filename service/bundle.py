@@ -13,6 +13,7 @@ from service.board.app import app_files
 from service.board.linux_example import linux_files
 from service.board.sample import sample_files
 from service.board.scripts import Members, as_json, mark_of, runnable
+from service.board_program import language_model_files
 from service.text import printable
 
 _BOARD = files(__package__) / "board"
@@ -64,6 +65,7 @@ def bundle_members(
         **app,
         **runnable(scripts | {"check_on_board.py": "check_on_board.py"}, mark_of(app | {"model.kmodel": kmodel})),
         **linux_files(report, sample),
+        **language_model_files(report),
     }
 
 

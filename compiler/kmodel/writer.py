@@ -46,6 +46,13 @@ def write_kmodel(modules: Sequence[Module]) -> bytes:
     return b"".join([header, *(part for module in modules for part in _module(module))])
 
 
+def section_offset(modules: Sequence[Module], name: str) -> int:
+    """Where in their kmodel the body of this section of the last module starts."""
+    parts = [part for module in modules for part in _module(module)]
+    place = max(index for index, part in enumerate(parts) if part is modules[-1].sections[name])
+    return records.MODEL_HEADER.size + sum(map(len, parts[:place]))
+
+
 def _module(module: Module) -> list[bytes]:
     parts: list[bytes] = []
     text = bytearray()
