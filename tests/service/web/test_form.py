@@ -66,7 +66,8 @@ def test_an_open_first_axis_and_each_unnamed_one_get_a_row(page, server, tmp_pat
 
 
 def test_a_size_that_follows_from_others_is_not_asked_for_and_a_range_may_start_at_0(page, server, tmp_path):
-    text = "g (float[1,old] a, float[1,new] b, float[1,all] c) => (float[1,all] y) { d = Concat<axis=1>(a, b)  y = Add(c, d) }"
+    text = """g (float[1,old] a, float[1,new] b, float[1,all] c) => (float[1,all] y) {
+        d = Concat<axis=1>(a, b)  y = Add(c, d) }"""
     model = onnx.load_from_string(onnx_model(text))
     model.graph.input[2].type.tensor_type.shape.dim[1].dim_param = "old + new"
     onnx.save(model, tmp_path / "joined.onnx")
