@@ -13,18 +13,21 @@ from threadpoolctl import threadpool_limits
 from compiler import buckets, kmodel
 from compiler.calibration import detection_warnings, scene_warnings
 from compiler.calibration.holdout import hold_back
-from compiler.importers import import_model
+from compiler.importers import ImportedModel, import_model, read_model
 from compiler.ir.graph import Graph
 from compiler.optimise import optimise
 from compiler.options import CompileOptions, parse_options
 from compiler.preparing import Prepared, prepare
+from compiler.presets import with_preset
 from compiler.quant.markers import known_ranges, with_carried
 from compiler.quant.scheme import Scheme
 from compiler.quant.scheme_file import SchemeFile
 from compiler.report.outcome import Outcome, make_report
+from compiler.report.schema import Preset
 from compiler.result import CompileResult
 from compiler.targets import cpu
 from compiler.targets.job import Job
+from compiler.timing_profile import assuming
 from compiler.trace import Trace
 from compiler.verdict import (
     Findings,
@@ -67,12 +70,12 @@ def compile_model(
     # Once glibc has freed so large a block, it reuses the pages of temporaries rather than fault them in anew.
     np.empty(30 << 20, np.uint8)
     # BLAS rounds differently with more threads, and so the kmodel would vary with the machine's load.
-    with threadpool_limits(1, "blas"), ExitStack() as resources:
+    with threadpool_limits(1, "blas"), assuming(options.timing), ExitStack() as resources:
         model = Path(model) if isinstance(model, str) else model
         if options.context_length:
             return _compile_language_model(model, options, calibration, quant_scheme, evaluation, trace)
         with trace.stage("import"):
-            imported = import_model(model, options)
+            imported, options, preset = _import(model, options, calibration)
             trace.graph(imported.graph)
         with trace.stage("preprocess"):
             prepared = prepare(imported, options, calibration, evaluation, resources)
@@ -84,6 +87,7 @@ def compile_model(
     report = make_report(
         built.graph, built.kmodel, built.outcome, findings, options, trace, prepared.state, prepared.task
     )
+    report.preset, report.frame = preset, prepared.frame
     return _result(built, findings, report.model_dump(mode="json"), trace)
 
 
@@ -97,6 +101,12 @@ def _compile_language_model(
     if quant_scheme is not None:
         trace.warnings.append("The quant scheme had no effect: a language model's scales come from its text.")
     return compile_language_model(model, options, calibration, evaluation, trace, build)
+
+
+def _import(model: Path | bytes, options: CompileOptions, data: Any) -> tuple[ImportedModel, CompileOptions, Preset]:
+    source = read_model(model)
+    options, preset = with_preset(options, source, data)
+    return import_model(source, options), options, preset
 
 
 class _Built(NamedTuple):
@@ -149,7 +159,7 @@ def _build(
         module = cpu.generate(outcome.variants)
         if options.dump_asm:
             trace.dump("asm", cpu.listing(module))
-        return _Built(graph, outcome, kmodel.write_kmodel([module, *outcome.modules]), trials)
+        return _Built(graph, outcome, kmodel.write_kmodel([kmodel.marked(module), *outcome.modules]), trials)
 
 
 def _check(built: _Built, prepared: Prepared, reference: Reference, options: CompileOptions, trace: Trace) -> Findings:

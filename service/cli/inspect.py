@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from compiler.kmodel import read_kmodel
+from compiler.kmodel import producer, read_kmodel
 from compiler.kmodel.records import MAGIC, VERSION
 from service.cli import files, new_app
 from service.cli.progress import describe_port
@@ -55,6 +55,7 @@ def _kmodel_facts(file: Path) -> dict[str, Any]:
     return {
         "format": "kmodel",
         "version": VERSION,
+        "compiler": producer(kmodel),
         "bytes": len(data),
         "inputs": [asdict(tensor) for tensor in kmodel.inputs],
         "outputs": [asdict(tensor) for tensor in kmodel.outputs],
@@ -67,6 +68,7 @@ def _kmodel_facts(file: Path) -> dict[str, Any]:
 
 def _kmodel_lines(facts: dict[str, Any]) -> list[str]:
     lines = [f"kmodel version {facts['version']}, {facts['bytes']:,} bytes"]
+    lines.append(f"made by {facts['compiler'] or 'a compiler that leaves no mark, such as nncase'}")
     for side in ("input", "output"):
         for index, tensor in enumerate(facts[f"{side}s"]):
             shape = ["?" if size is None else size for size in tensor["shape"]]

@@ -1,9 +1,13 @@
 """The C++ program in the bundle of a language model."""
 
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
-_SOURCES = files(__package__) / "board" / "llm"
+_SOURCES = Path(__file__).with_name("llm")
+LANGUAGE_MODEL = (
+    "This is a language model. One interpreter serves every token, but never ask it for an input's shape: the first is "
+    "open, and that ends the process. For a model of text, generate/ holds a C++ program that continues a prompt."
+)
 
 
 def language_model_files(report: dict[str, Any]) -> dict[str, bytes]:
