@@ -75,10 +75,11 @@ def _readme(report: dict[str, Any], has_camera: bool) -> str:
     verdict = report.get("verdict")
     notes = [f"Verdict: {verdict['level']}. {verdict['reason']}"] if verdict else []
     notes += [LANGUAGE_MODEL] if report.get("language_model") else [OPEN_DIMENSIONS] * is_open
+    when = " a token" if report.get("language_model") else " at the largest size" * is_open
     return Template((_BOARD / "README.txt").read_text(encoding="utf-8")).substitute(
         app=CAMERA_APP if has_camera else MINIMAL_APP,
         compiler_version=report["compiler_version"],
         signature="\n".join(f"{side:<7}{json.dumps(p.name)} {p.dtype} {p.shape}" for side, p in ports),
         notes="".join(f"{textwrap.fill(printable(note), README_WIDTH)}\n\n" for note in notes),
-        latency=f"{report['estimate']['latency_ms']:.2f} ms{' a token' if report.get('language_model') else ' at the largest size' * is_open}",
+        latency=f"{report['estimate']['latency_ms']:.2f} ms{when}",
     )
