@@ -10,10 +10,10 @@ from typing import Any
 
 from compiler.report.schema import Port
 from service.board.app import app_files
+from service.board.language_model import LANGUAGE_MODEL, language_model_files
 from service.board.linux_example import linux_files
 from service.board.sample import sample_files
 from service.board.scripts import Members, as_json, mark_of, runnable
-from service.board_program import language_model_files
 from service.text import printable
 
 _BOARD = files(__package__) / "board"
@@ -74,11 +74,12 @@ def _readme(report: dict[str, Any], has_camera: bool) -> str:
     is_open = any(isinstance(size, str) for _, port in ports for size in port.shape)
     verdict = report.get("verdict")
     notes = [f"Verdict: {verdict['level']}. {verdict['reason']}"] if verdict else []
-    notes += [OPEN_DIMENSIONS] * is_open
+    notes += [LANGUAGE_MODEL] if report.get("language_model") else [OPEN_DIMENSIONS] * is_open
+    when = " a token" if report.get("language_model") else " at the largest size" * is_open
     return Template((_BOARD / "README.txt").read_text(encoding="utf-8")).substitute(
         app=CAMERA_APP if has_camera else MINIMAL_APP,
         compiler_version=report["compiler_version"],
         signature="\n".join(f"{side:<7}{json.dumps(p.name)} {p.dtype} {p.shape}" for side, p in ports),
         notes="".join(f"{textwrap.fill(printable(note), README_WIDTH)}\n\n" for note in notes),
-        latency=f"{report['estimate']['latency_ms']:.2f} ms{' at the largest size' * is_open}",
+        latency=f"{report['estimate']['latency_ms']:.2f} ms{when}",
     )
