@@ -11,6 +11,7 @@ from compiler.ir.ops.registry import Dialect
 from compiler.ir.text import to_text
 from compiler.ir.verify import verify
 from compiler.report.schema import Stage
+from compiler.text import escaped
 
 SHARES = {
     "import": 8,
@@ -76,6 +77,6 @@ class Trace:
         return self.dump if self._dump_ir else None
 
     def file(self, name: str, text: str) -> None:
-        self.dumps[name] = text
+        self.dumps[name] = text = escaped(text)
         if self._on_dump:
             self._on_dump(name, text)

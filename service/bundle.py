@@ -10,6 +10,7 @@ from typing import Any
 
 from compiler.report.schema import Port
 from service.text import printable
+from service.zips import zip_chunks
 
 _BOARD = files(__package__) / "board"
 README_WIDTH = 80
@@ -24,7 +25,13 @@ def build_bundle(
     kmodel: bytes, report: dict[str, Any], options: dict[str, Any], quant_scheme: str | None, sample_npz: bytes | None
 ) -> bytes:
     """`sample_npz` holds the arrays `input_0`... and `output_0`..."""
-    members: dict[str, bytes | str] = {
+    return b"".join(zip_chunks(bundle_members(kmodel, report, options, quant_scheme, sample_npz)))
+
+
+def bundle_members(
+    kmodel: bytes, report: dict[str, Any], options: dict[str, Any], quant_scheme: str | None, sample_npz: bytes | None
+) -> dict[str, bytes | str]:
+    return {
         "README.txt": _readme(report),
         "model.kmodel": kmodel,
         "report.json": json.dumps(report, indent=1),
@@ -33,13 +40,6 @@ def build_bundle(
         **({"QuantScheme.json": quant_scheme} if quant_scheme else {}),
         **_sample_files(report, sample_npz),
     }
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in members.items():
-            entry = zipfile.ZipInfo(name)  # undated, so that the same job gives the same bytes
-            entry.external_attr = 0o100644 << 16
-            archive.writestr(entry, content, zipfile.ZIP_DEFLATED, compresslevel=1)
-    return buffer.getvalue()
 
 
 def _readme(report: dict[str, Any]) -> str:

@@ -6,10 +6,12 @@ import json
 import os
 import time
 import uuid
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, BinaryIO, Literal, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -18,13 +20,13 @@ from pydantic import BaseModel, ValidationError
 from compiler.errors import CompileError
 from compiler.options import CompileOptions
 from compiler.report.schema import Example
+from service import sending
 from service.schemas import Capabilities, DumpList, Job, JobEvent, JobPage, Model, Problem
 from workers.limits import MB
 from workers.outcome import UNFINISHED, Status
 
 Result = Literal["kmodel", "report", "quant-scheme", "log", "bundle.zip", "dumps.zip"]
 FilePath = Path | str
-_Part = tuple[str, tuple[str | None, bytes]]
 _Schema = TypeVar("_Schema", bound=BaseModel)
 
 _PASSING_FAULTS = (429, 502, 503, 504)
@@ -100,7 +102,8 @@ class Client:
 
     def upload_model(self, model: FilePath) -> Model:
         """Its inputs, outputs and unsupported nodes. Give it to `submit` to compile it without sending it again."""
-        return self._parsed(Model, "POST", "/v1/models", files=[_file_part("model", model)])
+        with _reading_files() as resources:
+            return self._parsed(Model, "POST", "/v1/models", files=[sending.model_part(Path(model), resources)])
 
     def submit(
         self,
@@ -112,27 +115,36 @@ class Client:
     ) -> Job:
         """Queues a compile. `calibration` is files, folders or zips. Of a list or data.yaml, what it names is sent.
 
+        A model's external data goes with it, and so does a language model's tokenizer.json.
         `evaluation` is a data.yaml, a folder or a zip, on which the report gives the task's own metric.
         """
         values = options.model_dump(exclude_unset=True) if isinstance(options, CompileOptions) else dict(options or {})
-        parts: list[_Part] = [("options", (None, json.dumps(values).encode()))]
-        parts.append(
-            ("model_id", (None, model.id.encode())) if isinstance(model, Model) else _file_part("model", model)
-        )
-        for source in [calibration] if isinstance(calibration, Path | str) else calibration or []:
-            parts += self._calibration_parts(Path(source))
-        if evaluation:
-            parts.append(_evaluation_part([evaluation] if isinstance(evaluation, Path | str) else evaluation))
-        if quant_scheme:
-            parts.append(_file_part("quant_scheme", quant_scheme))
-        return self._parsed(Job, "POST", "/v1/jobs", files=parts, headers={"Idempotency-Key": uuid.uuid4().hex})
+        parts: list[sending.Part] = [("options", (None, json.dumps(values).encode()))]
+        with _reading_files() as resources:
+            if isinstance(model, Model):
+                parts.append(("model_id", (None, model.id.encode())))
+            else:
+                parts.append(sending.model_part(Path(model), resources))
+            for source in _paths(calibration):
+                parts += sending.calibration_parts(source, lambda: self.capabilities().limits, resources)
+            if evaluation:
+                parts.append(sending.evaluation_part(_paths(evaluation)))
+            if quant_scheme:
+                parts.append(sending.file_part("quant_scheme", Path(quant_scheme)))
+            return self._parsed(Job, "POST", "/v1/jobs", files=parts, headers={"Idempotency-Key": uuid.uuid4().hex})
 
-    def wait(self, job: Job | str, on_progress: Callable[[str, float], None] | None = None) -> Job:
-        """The job, once it has succeeded. Raises JobFailed, or JobCancelled."""
-        seen = "0"
-        while (current := self.job(job)).status in UNFINISHED:
-            events = self._send("GET", f"{_path(job)}/events", stream=True, headers={"Last-Event-ID": seen})
+    def wait(
+        self, job: Job | str, on_progress: Callable[[str, float], None] | None = None, *, patience: float = 600
+    ) -> Job:
+        """The job, once it has succeeded. Raises JobFailed, or JobCancelled.
+
+        Once the server has answered, this waits through an outage of up to `patience` seconds.
+        """
+        seen, current = "0", self.job(job)
+        while current.status in UNFINISHED:
             # If the stream breaks, the next turn of the loop waits for the server and resumes.
+            resuming = {"stream": True, "headers": {"Last-Event-ID": seen}}
+            events = self._send("GET", f"{_path(job)}/events", patience=patience, **resuming)
             with closing(events), suppress(httpx.TransportError):
                 for line in events.iter_lines():
                     field, _, value = line.partition(": ")
@@ -141,6 +153,7 @@ class Client:
                     elif field == "data" and on_progress:
                         event = JobEvent.model_validate_json(value)
                         on_progress(event.stage or event.status, event.progress)
+            current = self._parsed(Job, "GET", _path(job), patience=patience)
         if current.status != "succeeded":
             raise (JobCancelled if current.status == "cancelled" else JobFailed)(current)
         return current
@@ -169,45 +182,28 @@ class Client:
     def download(self, job: Job | str, result: Result = "kmodel") -> bytes:
         return self._send("GET", f"{_path(job)}/{result}").content
 
+    def save(self, job: Job | str, path: FilePath, result: Result = "kmodel") -> None:
+        """Like `download`, but straight to a file, which appears only once it is whole."""
+        partial = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            with partial.open("wb") as file:
+                self._send("GET", f"{_path(job)}/{result}", into=file)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
     def report(self, job: Job | str) -> dict[str, Any]:
         return json.loads(self.download(job, "report"))
 
     def answers(self, job: Job | str, photo: FilePath) -> Example:
         """What the float model and the job's kmodel each see in the photo, as in the report's worst samples."""
-        return self._parsed(Example, "POST", f"{_path(job)}/answers", files=[_file_part("photo", photo)])
+        with _reading_files():
+            return self._parsed(Example, "POST", f"{_path(job)}/answers", files=[sending.file_part("photo", Path(photo))])
 
     def dumps(self, job: Job | str) -> dict[str, str]:
         """Text by name, in pipeline order. A failed job has those made before it failed."""
         listed = self._parsed(DumpList, "GET", f"{_path(job)}/dumps")
         return {dump.name: self._send("GET", dump.url).text for dump in listed.items}
-
-    def _calibration_parts(self, source: Path) -> list[_Part]:
-        """The files that a local compile would read, in its order, so that both give the same kmodel."""
-        from compiler.calibration.files import Finder, blamed_on
-        from compiler.calibration.listings import find_rows, is_listing, packed
-
-        if not (source.is_dir() or is_listing(source)):
-            return [_file_part("calibration", source)]
-        limits = self.capabilities().limits
-        parts: list[_Part] = []
-        with ExitStack() as stack:
-            try:
-                rows = find_rows(source, Finder(stack), [])
-                found = [file for row in rows for file in row]
-                size = sum(file.size for file in found)
-                if not found or len(found) > limits.max_files or size > limits.max_upload_mb * MB:
-                    raise Refused(
-                        f'"{source}" holds {len(found)} files ({size // MB} MB). The server takes from 1 to '
-                        f"{limits.max_files} files, of up to {limits.max_upload_mb} MB in all."
-                    )
-                if len(found) > len(rows):
-                    return [("calibration", (f"{source.stem}.zip", packed(rows)))]
-                for file in found:
-                    with blamed_on(file.label), file.open() as stream:
-                        parts.append(("calibration", (file.label, stream.read())))
-            except CompileError as error:
-                raise Refused(str(error)) from None
-        return parts
 
     def _parsed(self, schema: type[_Schema], method: str, path: str, **request: Any) -> _Schema:
         try:
@@ -215,26 +211,38 @@ class Client:
         except ValidationError:
             raise Unreachable(f"What answers at {self._url} is not a kpuforge server of this version.") from None
 
-    def _send(self, method: str, path: str, stream: bool = False, **request: Any) -> httpx.Response:
-        attempt = 0
+    def _send(
+        self,
+        method: str,
+        path: str,
+        stream: bool = False,
+        into: BinaryIO | None = None,
+        patience: float = 0,
+        **request: Any,
+    ) -> httpx.Response:
+        """It gives up when both its retries and `patience` are spent."""
+        attempt, deadline = 0, time.monotonic() + patience * bool(self._retries)
         while True:
-            pause = 0.25 * 2**attempt
+            pause = 0.25 * 2 ** min(attempt, 8 if attempt < self._retries else 4)
             try:
-                response = self._http.send(self._http.build_request(method, path, **request), stream=stream)
+                prepared = self._http.build_request(method, path, **request)
+                response = self._http.send(prepared, stream=stream or into is not None)
                 if response.is_success:
+                    if into:
+                        with closing(response):
+                            into.truncate(into.seek(0))
+                            into.writelines(response.iter_bytes())
                     return response
                 response.read()
             except httpx.TransportError as error:
-                if attempt == self._retries:
-                    raise Unreachable(
-                        f"Cannot reach {self._url}: {error}. Is `kpuforge serve` running there?"
-                    ) from None
+                fault: ClientError = Unreachable(f"Cannot reach {self._url}: {error}. Is `kpuforge serve` running there?")
             else:
-                asked = response.headers.get("Retry-After", "")
-                pause = int(asked) if asked.isdecimal() else pause
-                hopeless = response.status_code not in _PASSING_FAULTS or pause > _LONGEST_PAUSE_SECONDS
-                if hopeless or attempt == self._retries:
-                    raise self._error(response)
+                asked, fault = response.headers.get("Retry-After", ""), self._error(response)
+                pause = int(asked) if asked.isdecimal() else min(pause, _LONGEST_PAUSE_SECONDS)
+                if response.status_code not in _PASSING_FAULTS or pause > _LONGEST_PAUSE_SECONDS:
+                    raise fault
+            if attempt >= self._retries and time.monotonic() >= deadline:
+                raise fault
             time.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
             attempt += 1
 
@@ -254,17 +262,17 @@ def _path(job: Job | str) -> str:
     return f"/v1/jobs/{quote(job.id if isinstance(job, Job) else job, safe='')}"
 
 
-def _evaluation_part(sources: Sequence[FilePath]) -> _Part:
-    from compiler.evaluation.data_sets import packed
-
+@contextmanager
+def _reading_files() -> Iterator[ExitStack]:
     try:
-        return "evaluation", ("evaluation.zip", packed(list(map(Path, sources))))
+        with ExitStack() as resources:
+            yield resources
     except CompileError as error:
         raise Refused(str(error)) from None
+    except (OSError, zipfile.BadZipFile, zlib.error) as error:
+        named = f'"{error.filename}": {error.strerror}' if isinstance(error, OSError) and error.filename else error
+        raise Refused(f"Cannot read {named}.") from None
 
 
-def _file_part(field: str, path: FilePath) -> _Part:
-    try:
-        return field, (Path(path).name, Path(path).read_bytes())
-    except OSError as error:
-        raise Refused(f'Cannot read "{path}": {error.strerror}.') from None
+def _paths(given: FilePath | Sequence[FilePath] | None) -> list[Path]:
+    return list(map(Path, [given] if isinstance(given, Path | str) else given or []))

@@ -133,3 +133,4 @@ class Health(BaseModel):
 
 class Readiness(Health):
     checks: list[str] = Field(description="The parts that answered.")
+    warnings: list[str] = []

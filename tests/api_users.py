@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -86,8 +87,9 @@ class Gate:
 
     def __init__(self, folder):
         self._file = Path(folder) / "gate"
-        tests = Path(__file__).parent
-        self.env = {"PYTHONPATH": f"{tests / 'service' / 'gated'}:{tests.parent}", "TEST_GATE": str(self._file)}
+        tests, site = Path(__file__).parent, Path(folder) / "gated"
+        shutil.copytree(tests / "service" / "gated", site, dirs_exist_ok=True)
+        self.env = {"PYTHONPATH": f"{site}:{tests.parent}"}
 
     @contextmanager
     def closed(self, fault="none"):

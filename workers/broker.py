@@ -1,65 +1,35 @@
-"""Celery, on Redis or a folder. A message only wakes a worker: the database says which job is next."""
+"""Celery, on Redis or within one process. A message only wakes a worker: the database says which job is next."""
 
 from __future__ import annotations
 
 import logging
-import time
-import uuid
-from pathlib import Path
-from queue import Empty
+import os
+import queue
+import threading
+from contextlib import suppress
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 from celery import Celery
-from kombu.transport import TRANSPORT_ALIASES, filesystem
-from kombu.utils.json import dumps, loads
 
 from workers.errors import SetupError
+from workers.outages import Part
 from workers.settings import Settings
 
 log = logging.getLogger(__name__)
 
 TASK = "kpuforge.compile"
-
-
-class _AtomicChannel(filesystem.Channel):
-    """Kombu's own lets a reader take a message that is half written, and claims one by a move across disks."""
-
-    def _put(self, queue: str, payload: Any, **_: Any) -> None:  # type: ignore[override]
-        partial = Path(self.data_folder_out, f"{time.time_ns()}-{uuid.uuid4().hex}.{queue}.partial")
-        try:
-            partial.write_text(dumps(payload))
-            partial.rename(partial.with_suffix(".msg"))
-        finally:
-            partial.unlink(missing_ok=True)
-
-    def _get(self, queue: str, timeout: float | None = None) -> Any:
-        for message in sorted(Path(self.data_folder_in).glob(f"*.{queue}.msg")):
-            try:
-                text = message.read_bytes()
-                message.unlink()  # Only one reader can succeed in this.
-                return loads(text)
-            except (FileNotFoundError, ValueError):
-                continue  # Another reader has it, or a power cut left it empty.
-        raise Empty
-
-
-class AtomicTransport(filesystem.Transport):
-    Channel = _AtomicChannel
-    polling_interval = 0.02
-
-
-TRANSPORT_ALIASES["atomic-filesystem"] = f"{__name__}:AtomicTransport"
+_MOST_UNSENT = 64
 
 
 def celery_app(settings: Settings) -> Celery:
-    if settings.broker_url in (None, "filesystem://"):
-        url, folder = "atomic-filesystem://localhost", str(settings.folder("queue"))
-        options: dict[str, Any] = dict.fromkeys(("data_folder_in", "data_folder_out"), folder)
-        options["control_folder"] = str(settings.folder("queue-control"))
-    elif settings.broker_url.startswith(("redis://", "rediss://", "redis+socket://")):
-        url, options = settings.broker_url, {"socket_connect_timeout": 2, "socket_timeout": 5, "max_retries": 0}
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]  # It is some other program's, and Celery would put it before our settings.
+    options: dict[str, Any]
+    if not settings.has_redis:
+        url, options = "memory://", {"polling_interval": 0.02}
     else:
-        raise SetupError("KPUFORGE_BROKER_URL must be redis://HOST:PORT/0, or unset for a queue in the data directory.")
+        url, options = _redis_url(settings), {"socket_connect_timeout": 2, "socket_timeout": 5, "max_retries": 0}
     app = Celery("kpuforge", set_as_current=False, fixups=[])
     app.conf.update(
         broker_url=url,
@@ -75,14 +45,47 @@ def celery_app(settings: Settings) -> Celery:
     return app
 
 
-def wake_a_worker(app: Celery) -> None:
-    """Never fails: the job is safe in the database, where an idle worker finds it within a second anyway."""
-    try:
-        app.send_task(TASK, ignore_result=True)
-    except Exception as error:
-        log.warning("The broker took no message", extra={"reason": str(error)})
+def _redis_url(settings: Settings) -> str:
+    """Left to itself, Kombu checks no certificate, nor does it when it cannot read `ssl_cert_reqs`."""
+    url = settings.broker_url or ""
+    if url.startswith(("redis://", "redis+socket://")):
+        return url
+    if not url.startswith("rediss://"):
+        raise SetupError("KPUFORGE_BROKER_URL must be redis://HOST:PORT/0 or rediss://…, or unset on one machine.")
+    address, _, query = url.partition("?")
+    given = dict(parse_qsl(query))
+    demand = given.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    if demand not in ("required", "optional", "none"):
+        raise SetupError('In KPUFORGE_BROKER_URL, ssl_cert_reqs must be "required" or "none".')
+    checks = {"ssl_check_hostname": str(demand != "none").lower()} | given | {"ssl_cert_reqs": demand}
+    return f"{address}?{urlencode(checks)}"
 
 
-def ping(app: Celery) -> None:
-    with app.connection_for_write() as connection:
-        connection.ensure_connection(max_retries=0).default_channel.queue_declare(app.conf.task_default_queue)
+class Broker:
+    """The API's end. It sends from a thread of its own, so that no request waits for the broker."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._app = celery_app(settings)
+        self._is_heard = settings.has_redis or settings.concurrency > 0
+        self._unsent: queue.Queue[None] = queue.Queue(_MOST_UNSENT)
+        self.check = Part("broker", self._ping).check
+        threading.Thread(target=self._send, daemon=True).start()
+
+    def wake_a_worker(self) -> None:
+        """Never fails: the job is safe in the database, where an idle worker finds it within a second anyway."""
+        if self._is_heard:
+            with suppress(queue.Full):
+                self._unsent.put_nowait(None)
+
+    def _send(self) -> None:
+        while True:
+            self._unsent.get()
+            try:
+                self._app.send_task(TASK, ignore_result=True)
+            except Exception as error:
+                log.warning("The broker took no message", extra={"reason": str(error)})
+
+    def _ping(self) -> None:
+        with self._app.connection_for_write() as connection:
+            channel = connection.ensure_connection(max_retries=0).default_channel
+            channel.queue_declare(self._app.conf.task_default_queue)

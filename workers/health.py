@@ -11,7 +11,7 @@ from workers.store.presence import live_slots
 def main() -> None:
     with open_database(load_settings()).connect() as db:
         if not live_slots(db, socket.gethostname()):
-            sys.exit("No worker on this machine has a live heartbeat.")
+            sys.exit("No worker on this machine has a live heartbeat and reaches the storage.")
 
 
 if __name__ == "__main__":

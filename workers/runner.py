@@ -10,15 +10,18 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import Engine
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
-from workers import broker
+from workers import admission, broker
+from workers.outages import PING_SECONDS, Away
+from workers.store.history import Record
 from workers.attempt import Attempt
 from workers.child.supervisor import Supervisor
-from workers.errors import SetupError
+from workers.errors import SetupError, is_database_away
 from workers.logs import configure_logging
 from workers.settings import Settings, load_settings
 from workers.store import cache, leases, presence, retention
@@ -28,6 +31,7 @@ from workers.store.files import FileStore
 log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 1
+_LOCAL_LOOK_SECONDS = 0.1
 _EXPIRY_SECONDS = 600
 
 
@@ -35,11 +39,15 @@ class Worker:
     def __init__(self, settings: Settings, engine: Engine, store: FileStore, supervisor: Supervisor) -> None:
         self._settings, self._engine, self._store, self._supervisor = settings, engine, store, supervisor
         self._name = f"{uuid.uuid4().hex[:8]}@{socket.gethostname()}"
-        self._slots = threading.Semaphore(settings.concurrency)
+        self._running: list[Record] = []
+        self._claiming = threading.Lock()
+        self._has_storage = True
+        self._swept_at, self._outage_ended_at = time.time(), 0.0
         self._stopping = threading.Event()
         self._abandon = threading.Event()
 
-    def start(self) -> None:
+    def start(self, look_seconds: float = _SWEEP_SECONDS) -> None:
+        """It looks for jobs so often, besides whenever the broker wakes it."""
         cache.compiler_build()  # Read now: an upgrade may replace the source under a running worker.
         self._supervisor.warm_up()
         app = broker.celery_app(self._settings)
@@ -60,6 +68,7 @@ class Worker:
         threading.Thread(target=consumer.start, daemon=True).start()
         self._every(self._settings.lease_seconds / 4, self._announce)
         self._every(_SWEEP_SECONDS, self._sweep)
+        self._every(look_seconds, self._look)
         expiry = max(_SWEEP_SECONDS, min(_EXPIRY_SECONDS, self._settings.retention_days * 86400))
         self._every(expiry, lambda: retention.expire(self._engine, self._store, self._settings))
         log.info("Worker started", extra={"worker": self._name, "slots": self._settings.concurrency})
@@ -70,46 +79,78 @@ class Worker:
         on_stop_signal(self._abandon.set)
         log.info("Worker stopping", extra={"worker": self._name})
         deadline = time.monotonic() + self._settings.shutdown_seconds
-        for _ in range(self._settings.concurrency):
-            while not self._slots.acquire(timeout=0.1):
-                if time.monotonic() > deadline:
-                    self._abandon.set()
-        self._slots.release(self._settings.concurrency)
+        while self._running or self._claiming.locked():
+            time.sleep(0.05)
+            if time.monotonic() > deadline:
+                self._abandon.set()
         with suppress(SQLAlchemyError), self._engine.begin() as db:
             presence.withdraw(db, self._name)
         log.info("Worker stopped", extra={"worker": self._name})
 
     def _compile_waiting_jobs(self, woken_by: str) -> None:
-        with self._slots, suppress(OperationalError):  # The sweep reports a database that is away, and retries.
-            while not self._stopping.is_set() and (job := leases.claim(self._engine, self._settings.lease_seconds)):
-                log.info("Job claimed", extra={"job_id": job.id, "attempt": job.attempts, "woken_by": woken_by})
-                parts = self._settings, self._engine, self._store, self._supervisor
-                try:
-                    Attempt(job, *parts, self._abandon).run()
-                except Exception:
-                    log.exception("The attempt broke off", extra={"job_id": job.id})
+        while job := self._claim():
+            log.info("Job claimed", extra={"job_id": job.id, "attempt": job.attempts, "woken_by": woken_by})
+            try:
+                Attempt(job, self._settings, self._engine, self._store, self._supervisor, self._abandon).run()
+            except Exception:
+                log.exception("The attempt broke off", extra={"job_id": job.id})
+            finally:
+                self._running.remove(job)
+
+    def _claim(self) -> Record | None:
+        with self._claiming, suppress(SQLAlchemyError):  # The chores report a database that is away, and retry.
+            while not self._stopping.is_set() and (job_id := self._choose()) and self._reaches_storage(prove=True):
+                if job := leases.claim(self._engine, job_id, self._settings.lease_seconds):
+                    self._running.append(job)
+                    return job
+        return None
+
+    def _choose(self) -> str | None:
+        room = self._settings.concurrency, self._settings.memory_mb
+        return admission.choose(list(self._running), *room, partial(leases.next_in_turn, self._engine))
+
+    def _look(self) -> None:
+        """Finds the jobs whose message was lost or went elsewhere, or that had to wait for room."""
+        if not self._claiming.locked() and self._choose():
+            threading.Thread(target=self._compile_waiting_jobs, args=["sweep"], daemon=True).start()
+
+    def _reaches_storage(self, prove: bool) -> bool:
+        try:
+            (self._store.storage.prove if prove else self._store.storage.check)()
+        except Away as error:
+            if self._has_storage:
+                log.warning("Taking no jobs", extra={"worker": self._name, "reason": str(error)})
+            self._has_storage = False
+        else:
+            self._has_storage = True
+        return self._has_storage
 
     def _announce(self) -> None:
+        slots = self._settings.concurrency * self._reaches_storage(prove=not self._has_storage)
         with self._engine.begin() as db:
-            presence.announce(db, self._name, self._settings.concurrency, self._settings.lease_seconds)
+            presence.announce(db, self._name, slots, self._settings.lease_seconds + PING_SECONDS)
 
     def _sweep(self) -> None:
-        """Finds what no message will announce: lapsed leases, and jobs whose message was lost or went elsewhere."""
-        leases.sweep(self._engine)
-        if self._slots.acquire(blocking=False):
-            self._slots.release()
-            if leases.next_in_turn(self._engine):
-                threading.Thread(target=self._compile_waiting_jobs, args=["sweep"], daemon=True).start()
+        """Nobody can renew a lease while the database is away. So afterwards, every holder gets the time to."""
+        any_lapsed, now, lease = leases.any_lapsed(self._engine), time.time(), self._settings.lease_seconds
+        if now - self._swept_at > _SWEEP_SECONDS + lease / 2:
+            self._outage_ended_at = now
+        self._swept_at, since_outage = now, now - self._outage_ended_at
+        if any_lapsed and since_outage > lease:
+            # The first to lapse may be claims whose reply was lost, and so which no worker ever began.
+            leases.sweep(self._engine, blame=since_outage > lease + 3 * _SWEEP_SECONDS)
 
     def _every(self, seconds: float, chore: Callable[[], None]) -> None:
         def repeat() -> None:
             while not self._stopping.is_set():
                 try:
                     chore()
-                except OperationalError as error:
-                    log.warning("The database did not answer", extra={"reason": str(error.orig)})
-                except Exception:
-                    log.exception("A chore failed")
+                except Exception as error:
+                    if isinstance(error, Away) or is_database_away(error):
+                        log.warning("A chore must wait", extra={"reason": str(getattr(error, "orig", error))})
+                    else:
+                        log.exception("A chore failed")
+                    self._stopping.wait(_SWEEP_SECONDS - seconds)
                 self._stopping.wait(seconds)
 
         threading.Thread(target=repeat, daemon=True).start()
@@ -131,7 +172,8 @@ def run_worker(concurrency: int | None = None, data_dir: Path | None = None) -> 
     worker = Worker(settings, engine, FileStore(settings, engine), supervisor)
     signalled = threading.Event()
     on_stop_signal(signalled.set)
-    worker.start()
+    # With no Redis, no message reaches another process. But the database is then on this machine, and cheap to ask.
+    worker.start(_SWEEP_SECONDS if settings.has_redis else _LOCAL_LOOK_SECONDS)
     signalled.wait()
     worker.stop()
     supervisor.close()

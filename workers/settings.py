@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, ValidationError
+import psutil
+from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from workers.errors import SetupError
-from workers.limits import Limits
+from workers.limits import MB, Limits
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def usable_memory_mb() -> int:
+    """Three quarters of the machine's, or of its container's."""
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total * 3 // 4 // MB
 
 
 class Settings(BaseSettings, Limits):
@@ -26,7 +36,10 @@ class Settings(BaseSettings, Limits):
     storage_url: str | None = None
     cost_server_url: str | None = None
     cors_origins: str = ""
+    webhook_urls: str = ""
+    webhook_secret: SecretStr = SecretStr("")
     concurrency: int = Field(default_factory=lambda: min(4, usable_cores()), ge=0)
+    memory_mb: int = Field(default_factory=usable_memory_mb, gt=0)
     lease_seconds: float = Field(20, gt=0)
     shutdown_seconds: float = Field(10, ge=0)
     log_format: Literal["auto", "json", "text"] = "auto"
@@ -34,6 +47,10 @@ class Settings(BaseSettings, Limits):
     @property
     def limits(self) -> Limits:
         return Limits.model_validate(self.model_dump())
+
+    @property
+    def has_redis(self) -> bool:
+        return self.broker_url not in (None, "filesystem://")
 
     @property
     def allowed_origins(self) -> list[str]:

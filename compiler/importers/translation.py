@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from compiler.errors import CompileError, quoted
 from compiler.importers import soundness
+from compiler.importers.node_limit import NodeCount
 from compiler.importers.source import SourceModel, SourceNode, Unsupported
 from compiler.ir.dims import Dim
 from compiler.ir.graph import Graph, Node, post_order
@@ -98,6 +99,7 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
             except InvalidNode as error:
                 raise CompileError(f'Input "{x.name}": {error}.') from None
     sound: set[Node] = set()
+    count = NodeCount(len(source.nodes))
     for node in _needed_nodes(source, result.output_names, values):
         if node.refusal:
             result.failures.append(Failure(node, node.refusal, unsupported=True))
@@ -107,6 +109,7 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
                 for new in post_order(filter(None, built), sound):
                     soundness.check(new)
                     sound.add(new)
+                    count.add(new)
             except soundness.SpoiltWeight as error:
                 names = quoted(_spoilt_constants(source, node, values))
                 reason = f"there is {error} in its weights ({names}). Training diverged, or a conversion overflowed: "

@@ -7,9 +7,10 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from service.api.accounts.rate_limit import RateLimit
-from service.api.jobs.inspection import Inspector
+from service.api.jobs.errands import Errands
+from service.api.jobs.webhooks import Webhooks
 from service.api.jobs.watcher import Watcher
-from workers.broker import celery_app
+from workers.broker import Broker
 from workers.child.supervisor import Supervisor
 from workers.settings import Settings
 from workers.store.database import open_database
@@ -21,9 +22,10 @@ class Context:
         self.settings = settings
         self.engine = open_database(settings)
         self.store = FileStore(settings, self.engine)
-        self.celery = celery_app(settings)
-        self.supervisor = Supervisor()
-        self.inspector = Inspector(settings.limits, self.store, self.supervisor)
+        self.broker = Broker(settings)
+        self.webhooks = Webhooks(settings, self.engine)
+        self.supervisor = Supervisor("service.api.warm_parent")
+        self.errands = Errands(settings.limits, self.store, self.supervisor)
         self.watcher = Watcher(self.engine)
         self.rate_limit = RateLimit(settings.max_requests_per_minute)
 

@@ -14,7 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from workers.outcome import Status
 from workers.store.database import Now
-from workers.store.presence import live_slots
+from workers.store.presence import live_slots, without_storage
 from workers.store.tables import IS_COMPILE, files, jobs
 
 _RECENT = IS_COMPILE & (jobs.c.finished_at > Now() - 3600)
@@ -60,6 +60,7 @@ class Metrics(Collector):
                 by_status.add_metric([status], counts.get(status, 0))
             yield by_status
             yield GaugeMetricFamily("kpuforge_worker_slots", "Compiles that live workers can run.", live_slots(db))
+            yield GaugeMetricFamily("kpuforge_workers_without_storage", "They take no jobs.", without_storage(db))
             for name, (meaning, query) in _GAUGES.items():
                 yield GaugeMetricFamily(f"kpuforge_{name}", meaning, float(db.scalar(query) or 0))
             answered = True

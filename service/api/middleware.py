@@ -43,7 +43,7 @@ class Envelope:
             await self._app(scope, receive, reply)
         except Exception as error:
             if replied:
-                raise
+                raise  # The server breaks the connection, so that half a file cannot pass for a whole one.
             # Here rather than in a handler for Exception, whose reply would lack the CORS headers.
             await explain(error)(scope, receive, reply)
 

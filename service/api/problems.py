@@ -16,7 +16,9 @@ from starlette.requests import ClientDisconnect
 
 from compiler.errors import CompileError
 from service.schemas import Problem
-from workers.errors import DISK_FULL, is_disk_full
+from workers.errors import DISK_FULL, FILES_LOST, is_database_away, is_disk_full
+from workers.outages import Away
+from workers.store.storage import FileLost
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,7 @@ _MEANINGS = {
     403: "A server without tokens was called from another site.",
     404: "There is no such thing, or it is another user's.",
     409: "Not in its present state.",
+    410: "Its files are missing from the server's storage.",
     413: "Over a limit of size or count.",
     415: "The body is not `multipart/form-data`.",
     422: "A field, an option or the model is at fault.",
@@ -57,12 +60,16 @@ def explain(error: Exception) -> Response:
             return _problem(422, " ".join(f'"{fault["loc"][:2][-1]}": {fault["msg"]}.' for fault in error.errors()))
         case ClientDisconnect():
             return _problem(400, "The client hung up.")
-    log.error("A request failed", exc_info=error)
+        case FileLost():
+            log.error("A file is missing from the storage. `kpuforge storage check` lists all that are.")
+            return _problem(410, FILES_LOST)
+    is_outage = isinstance(error, Away) or is_database_away(error)
+    log.error("A request failed", exc_info=None if is_outage else error, extra={"reason": str(getattr(error, "orig", error))})
     if is_disk_full(error):
         return _problem(507, DISK_FULL)
-    if isinstance(error, exc.OperationalError | exc.TimeoutError):
+    if is_database_away(error):
         return _problem(503, "The server's database is not answering. Try again shortly.", {"Retry-After": "2"})
-    if isinstance(error, OSError) or type(error).__module__.startswith(("botocore", "aiohttp")):
+    if isinstance(error, Away | OSError):
         return _problem(503, "The server's storage is not answering. Try again shortly.", {"Retry-After": "5"})
     return _problem(500, "A fault in kpuforge. The server's log has the details.")
 

@@ -58,6 +58,7 @@ def serve(host: str = "127.0.0.1", port: int = 8230, data_dir: Path | None = Non
     worker = Worker(settings, context.engine, context.store, context.supervisor) if settings.concurrency else None
     if worker:
         worker.start()
+    context.webhooks.start()
     server = _HttpServer(context)
     # Uvicorn raises the signal again once it has stopped, which must not cut the worker's shutdown short.
     on_stop_signal(lambda: setattr(server, "should_exit", True))

@@ -22,6 +22,7 @@ COMMANDS = {
     "serve": ("servers", "Serve the HTTP API and the web page."),
     "worker": ("servers", "Compile the jobs of a server that shares these settings."),
     "token": ("tokens", "Create, list and revoke access tokens."),
+    "storage": ("storage", "Check a server's files against its database."),
     "cost-server": ("servers", "Time kmodels for the online cost evaluator."),
 }
 

@@ -1,4 +1,4 @@
-"""What passes between a child and the process that asked for it: lines of JSON, and files in the child's folder."""
+"""What passes between a child and the process that asked for it: messages of JSON, and files in the child's folder."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from workers.limits import Limits
+from workers.limits import MB, Limits
 from workers.outcome import JobError
 
+MAX_MESSAGE_BYTES = 2 * MB
+
 # The child reads these,
-MODEL = "model"
+MODEL = "model/model.onnx"
+"""Alone in its folder, where the compiler looks for external data. The content tells the format."""
 SCHEME = "quant-scheme.json"
 # and writes these.
 DUMPS = "dumps"
@@ -24,7 +27,7 @@ RESULTS = {"compile": (KMODEL, REPORT, MADE_SCHEME, SAMPLE), "answer": (ANSWER,)
 
 
 class Request(BaseModel):
-    task: Literal["compile", "answer", "inspect", "list_ops"]
+    task: Literal["compile", "answer", "inspect", "list_ops", "bundle"]
     folder: str
     limits: Limits
     options: dict[str, Any] = {}

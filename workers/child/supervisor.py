@@ -3,48 +3,55 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
-import socket
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import send_handle
 
 import psutil
 from pydantic import ValidationError
 
-from workers.child.protocol import Message, Request, out_of_memory
+from workers.child.protocol import MAX_MESSAGE_BYTES, Message, Request, out_of_memory
 from workers.limits import MB, named
 from workers.outcome import JobError
 
 _LOOK_SECONDS = 0.1
 _START_SECONDS = 300
-# A child has no use for the server's credentials.
-_SECRET_PREFIXES = ("KPUFORGE_", "AWS_", "FSSPEC_", "PG", "CELERY_")
+_INHERITED = re.compile(r"PATH|HOME|TZ|LANG|LC_\w+|PYTHON\w+|(DY)?LD_LIBRARY_PATH|DOTNET_ROOT|SSL_CERT_(FILE|DIR)")
+"""All that a child gets of the server's environment. Any other variable may be a credential."""
 
 
 class Supervisor:
-    def __init__(self) -> None:
+    def __init__(self, module: str = "workers.child.warm_parent") -> None:
+        """`module` is the warm parent's, as `kpuforge._child` takes it."""
+        self._module = module
         self._lock = threading.Lock()
-        self._parent: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._parent: tuple[subprocess.Popen[bytes], Connection] | None = None
 
-    def warm_up(self) -> socket.socket:
-        """Starts the warm parent, unless it is alive."""
+    def warm_up(self) -> tuple[subprocess.Popen[bytes], Connection]:
+        """Starts the warm parent, unless it is alive.
+
+        It is not multiprocessing's fork server, which would inherit the whole environment.
+        """
         with self._lock:
             if self._parent is None or self._parent[0].poll() is not None:
-                harmless = {key: value for key, value in os.environ.items() if not key.startswith(_SECRET_PREFIXES)}
-                ours, theirs = socket.socketpair()
+                inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+                ours, theirs = Pipe()
                 with theirs:
                     process = subprocess.Popen(
-                        [sys.executable, "-P", "-u", "-m", "kpuforge._child", "workers.child.warm_parent"],
+                        [sys.executable, "-P", "-u", "-m", "kpuforge._child", self._module],
                         stdin=theirs.fileno(),
-                        env=harmless | {"OPENBLAS_NUM_THREADS": "1"},  # It forks, so it must have no threads.
+                        env=inherited | {"OPENBLAS_NUM_THREADS": "1"},  # It forks, so it must have no threads.
                         start_new_session=True,  # Ctrl-C is for the worker to act on.
                     )
                 self._parent = process, ours
-            return self._parent[1]
+            return self._parent
 
     def close(self) -> None:
         with self._lock:
@@ -63,13 +70,8 @@ class Supervisor:
         seconds = getattr(request.limits, limit)
         deadline = time.monotonic() + _START_SECONDS
         child, memory_due = None, 0.0
-        channel, theirs = socket.socketpair()
-        with ExitStack() as on_leaving, channel:
-            with suppress(ConnectionError):  # The parent has just died, which shows below as a crash.
-                with theirs:
-                    socket.send_fds(self.warm_up(), [b"."], [theirs.fileno()])
-                channel.sendall(request.model_dump_json().encode() + b"\n")
-            for message in _receive(channel):
+        with ExitStack() as on_leaving, closing(self._talk(request)) as messages:
+            for message in messages:
                 now = time.monotonic()
                 if message.pid:
                     deadline = now + seconds
@@ -93,29 +95,23 @@ class Supervisor:
                         return
         yield _crash("lost its parent")
 
-    def ask(self, request: Request) -> Message:
-        """Only the last message."""
-        *_, last = self.run(request)
-        return last
-
-
-def _receive(channel: socket.socket) -> Iterator[Message]:
-    channel.settimeout(_LOOK_SECONDS)
-    pending = b""
-    while True:
-        try:
-            chunk = channel.recv(MB)
-        except TimeoutError:
-            yield Message()
-            continue
-        except ConnectionError:
-            return
-        if not chunk:
-            return
-        *lines, pending = (pending + chunk).split(b"\n")
-        for line in filter(None, lines):
-            with suppress(ValidationError):  # A child that is killed may leave half a line.
-                yield Message.model_validate_json(line)
+    def _talk(self, request: Request) -> Generator[Message, None, None]:
+        """It ends early if the other side dies."""
+        channel, theirs = Pipe()
+        with channel, theirs, suppress(EOFError, ConnectionError):
+            parent, control = self.warm_up()
+            send_handle(control, theirs.fileno(), parent.pid)
+            # Our copy stays open until the parent says that it has its own: macOS may drop one that is in flight.
+            while not channel.poll(_LOOK_SECONDS):
+                if parent.poll() is not None:
+                    return
+                yield Message()
+            theirs.close()
+            channel.send_bytes(request.model_dump_json().encode())
+            with suppress(OSError, ValidationError):  # A child that is killed may leave half a message.
+                while True:
+                    has_news = channel.poll(_LOOK_SECONDS)
+                    yield Message.model_validate_json(channel.recv_bytes(MAX_MESSAGE_BYTES) if has_news else "{}")
 
 
 def _kill(child: psutil.Process) -> None:

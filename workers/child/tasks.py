@@ -13,9 +13,8 @@ from compiler.answering import answer_photo
 from compiler.calibration import Upload
 from compiler.errors import CompileError
 from compiler.importers import inspect_model, supported_ops
-from compiler.importers.files import open_model
-from compiler.importers.onnx import read_onnx
-from compiler.importers.tflite import read_tflite
+from compiler.importers.node_limit import TooManyNodes, node_limit
+from workers.child.upload_limits import OverLimit, check_files
 from compiler.options import parse_options
 from compiler.pipeline import compile_model
 from compiler.report.schema import Task
@@ -26,19 +25,23 @@ from workers.limits import MB, named
 from workers.outcome import JobError
 
 Send = Callable[[Message], None]
+Perform = Callable[[Request, Send], dict[str, Any]]
 
 
-class _OverLimit(Exception):
-    pass
-
-
-def perform(request: Request, send: Send) -> Message:
+def perform(task: Perform, request: Request, send: Send) -> Message:
     """The last message: an answer or an error."""
     try:
-        return Message(answer=_TASKS[request.task](request, send))
+        with node_limit(request.limits.max_graph_nodes):
+            return Message(answer=task(request, send))
+    except TooManyNodes as error:
+        message = (
+            f"The model has at least {error.count} nodes once its loops are unrolled, and this server allows "
+            f"{request.limits.max_graph_nodes} {named('max_graph_nodes')}. Simplify it, or compile on your own machine."
+        )
+        return Message(error=JobError(kind="limit", message=message))
     except CompileError as error:
         return Message(error=JobError(kind="input", message=_printable(error), fix=error.fix))
-    except _OverLimit as error:
+    except OverLimit as error:
         return Message(error=JobError(kind="limit", message=str(error)))
     except MemoryError:
         return Message(error=protocol.out_of_memory(request.limits))
@@ -92,46 +95,12 @@ def _answer(request: Request, _: Send) -> dict[str, Any]:
     return {}
 
 
-def _checked_model(request: Request) -> bytes:
-    """As bytes, a model has no folder in which to look for external data."""
-    _check_archives(request)
-    model = Path(protocol.MODEL).read_bytes()
-    file = open_model(model)
-    nodes = len((read_onnx(file.data, file.open_neighbour) if file.format == "onnx" else read_tflite(file.data)).nodes)
-    if nodes > request.limits.max_graph_nodes:
-        raise _OverLimit(
-            f"The model has {nodes} nodes, and this server allows {request.limits.max_graph_nodes} "
-            f"{named('max_graph_nodes')}. Simplify it, or compile on your own machine."
-        )
-    return model
+def _checked_model(request: Request) -> Path:
+    check_files(request)
+    return Path(protocol.MODEL)
 
 
-def _check_archives(request: Request) -> None:
-    """Goes by each zip's index, which its reader never reads beyond."""
-    count = size = 0
-    for path in map(Path, [protocol.MODEL, *request.calibration, *request.evaluation]):
-        try:
-            with zipfile.ZipFile(path) as archive:
-                sizes = [member.file_size for member in archive.infolist() if not member.is_dir()]
-        except (zipfile.BadZipFile, ValueError, NotImplementedError):
-            sizes = [path.stat().st_size]  # Its reader says what, if anything, is wrong with it.
-        if str(path) != protocol.MODEL and str(path) not in request.evaluation:
-            count += 1 if path.suffix.lower() == ".npz" else len(sizes)
-        size += sum(sizes)
-    limits = request.limits
-    if count > limits.max_files:
-        raise _OverLimit(
-            f"The calibration data holds {count} files, and this server allows {limits.max_files} "
-            f"{named('max_files')}. A hundred varied samples are enough."
-        )
-    if size > limits.max_unzipped_mb * MB:
-        raise _OverLimit(
-            f"The upload unzips to {size / MB:.1f} MB, and this server allows {limits.max_unzipped_mb} MB "
-            f"{named('max_unzipped_mb')}. Send fewer samples."
-        )
-
-
-_TASKS: dict[str, Callable[[Request, Send], dict[str, Any]]] = {
+TASKS: dict[str, Perform] = {
     "compile": _compile,
     "answer": _answer,
     "inspect": lambda request, _: inspect_model(_checked_model(request)).model_dump(mode="json"),

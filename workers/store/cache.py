@@ -9,13 +9,13 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Engine, select
 
 import compiler
 from compiler.options import CompileOptions
 from workers.store.attachments import Role, attach, attached
 from workers.store.database import Now
-from workers.store.files import Blob
+from workers.store.files import Blob, FileStore
 from workers.store.history import Record, change
 from workers.store.tables import jobs
 
@@ -43,12 +43,21 @@ def content_key(
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def reuse(db: Connection, job: Record) -> Record | None:
-    """Ends the job with an earlier result, if there is one."""
-    identical = (jobs.c.content_key == job.content_key) & (jobs.c.compiler == compiler_build())
+def find_source(engine: Engine, store: FileStore, key: str) -> str | None:
+    """The id of a job that has this result, with all of its files still in the storage."""
+    identical = (jobs.c.content_key == key) & (jobs.c.compiler == compiler_build())
+    with engine.connect() as db:
+        source = db.scalar(select(jobs.c.id).where(identical).order_by(jobs.c.number.desc()).limit(1))
+        made = [*attached(db, source, "result"), *attached(db, source, "dump")] if source else []
+    return source if made and store.holds(made) else None
+
+
+def reuse(db: Connection, source_id: str | None, which: ColumnElement[bool]) -> Record | None:
+    """Ends the job that matches with the result of an earlier one, if that is still there."""
     # The lock keeps it from being deleted while its files are copied.
-    source = db.execute(select(jobs).where(identical).limit(1).with_for_update(read=True, key_share=True)).first()
-    return next(iter(share(db, source, jobs.c.id == job.id)), None) if source else None
+    query = select(jobs).where(jobs.c.id == source_id).with_for_update(read=True, key_share=True)
+    source = db.execute(query).first() if source_id else None
+    return next(iter(share(db, source, which)), None) if source else None
 
 
 def share(db: Connection, source: Record, which: ColumnElement[bool]) -> list[Record]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import json
+import sqlite3
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,9 @@ from workers.errors import SetupError
 from workers.settings import Settings
 
 _MIGRATION_LOCK = 8230
+_LEAST_SQLITE = 3, 35
+"""The first that has RETURNING."""
+_LOCKED_SECONDS = 6
 
 
 class Now(FunctionElement[float]):
@@ -49,7 +53,8 @@ def open_database(settings: Settings) -> Engine:
     default = URL.create("sqlite", database=str(settings.folder("database") / "kpuforge.sqlite"))
     try:
         url = make_url(settings.database_url or default)
-        engine = _ENGINES[url.get_backend_name()](url)
+        # A migration takes as long as the database is large.
+        engine, patient = (_ENGINES[url.get_backend_name()](url, has_deadlines) for has_deadlines in (True, False))
     except (ArgumentError, ValueError, KeyError):
         raise SetupError(
             "KPUFORGE_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH."
@@ -60,11 +65,13 @@ def open_database(settings: Settings) -> Engine:
         with (settings.folder("database") / "migration.lock").open("w") as lock:
             # SQLite cannot wait for another process's switch to WAL.
             fcntl.flock(lock, fcntl.LOCK_EX)
-            _migrate(engine)
+            _migrate(patient)
     except DBAPIError as error:
         raise SetupError(f"Cannot open the database {url}: {error.orig}") from None
     except CommandError as error:
         raise SetupError(f"The database {url} belongs to a newer kpuforge; upgrade this one. {error}") from None
+    finally:
+        patient.dispose()
     return engine
 
 
@@ -76,10 +83,15 @@ def _read_json(stored: str | bytes) -> Any:
         return "unreadable"
 
 
-def _sqlite(url: URL) -> Engine:
-    engine = create_engine(
-        url, connect_args={"timeout": 30}, pool_size=10, max_overflow=-1, json_deserializer=_read_json
-    )
+def _sqlite(url: URL, has_deadlines: bool) -> Engine:
+    if sqlite3.sqlite_version_info < _LEAST_SQLITE:
+        raise SetupError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and the server needs "
+            f"{'.'.join(map(str, _LEAST_SQLITE))} or later. Use a Python from uv or conda-forge, which bring their "
+            "own, or set KPUFORGE_DATABASE_URL to a PostgreSQL database."
+        )
+    waiting = {"timeout": _LOCKED_SECONDS if has_deadlines else 60}
+    engine = create_engine(url, connect_args=waiting, pool_size=10, max_overflow=-1, json_deserializer=_read_json)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
@@ -88,16 +100,13 @@ def _sqlite(url: URL) -> Engine:
     return engine
 
 
-def _postgresql(url: URL) -> Engine:
+def _postgresql(url: URL, has_deadlines: bool) -> Engine:
+    from workers.store.postgres import engine_with_deadlines
+
     url = url.set(drivername="postgresql+psycopg")
-    return create_engine(
-        url,
-        connect_args={"connect_timeout": 10},
-        pool_size=10,
-        max_overflow=10,
-        pool_pre_ping=True,
-        json_deserializer=_read_json,
-    )
+    if has_deadlines:
+        return engine_with_deadlines(url, json_deserializer=_read_json)
+    return create_engine(url, connect_args={"connect_timeout": 10})
 
 
 _ENGINES = {"sqlite": _sqlite, "postgresql": _postgresql, "postgres": _postgresql}

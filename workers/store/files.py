@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-import os
-import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import fsspec
-from fsspec.implementations.local import LocalFileSystem
 from sqlalchemy import Engine, bindparam, delete, exists, select, update
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
-from workers.errors import SetupError
+from workers.outages import Away
+from workers.store.storage import FileLost, open_storage
 from workers.limits import MB
 from workers.settings import Settings
 from workers.store.database import Now, upsert
@@ -27,7 +26,8 @@ from workers.store.tables import files, job_files, models
 ABANDONED_SECONDS = 24 * 3600
 """After this long, a pin or a scratch folder belongs to a process that was killed."""
 
-_S3_PART_BYTES = 8 * MB
+_READ_BYTES, _FETCH_BYTES = MB // 2, 4 * MB
+_COLLECT_SECONDS = 2
 _TRANSFERS_AT_ONCE = 4
 
 _UNUSED = (
@@ -59,19 +59,12 @@ class LocalBlob(Blob):
 
 
 class FileStore:
+    """A call that needs the storage raises Away if that does not answer, and FileLost if it lacks the file."""
+
     def __init__(self, settings: Settings, engine: Engine) -> None:
         self._engine = engine
         self._scratch_root = settings.folder("scratch")
-        try:
-            self._fs, self._root = fsspec.url_to_fs(settings.storage_url or str(settings.folder("files")))
-            if isinstance(self._fs, LocalFileSystem):
-                self._fs.makedirs(self._root, exist_ok=True)
-        except ImportError:
-            raise SetupError('S3 storage needs its driver: in the checkout, pip install ".[server]".') from None
-        except (ValueError, OSError) as error:
-            raise SetupError(f"KPUFORGE_STORAGE_URL must be a folder or s3://BUCKET/PREFIX: {error}.") from None
-        # Other machines add and remove files, so a remembered listing would lie.
-        self._fs.dircache.use_listings_cache = False
+        self.storage = open_storage(settings)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -80,12 +73,11 @@ class FileStore:
 
     def temporary_folders(self) -> list[Path]:
         """Those in use, and those that killed processes left behind."""
-        partial = Path(self._root).glob("partial-*") if isinstance(self._fs, LocalFileSystem) else ()
-        return [*self._scratch_root.iterdir(), *partial]
+        return [*self._scratch_root.iterdir(), *self.storage.partial_folders()]
 
     @contextmanager
     def adding(self, blobs: Iterable[LocalBlob]) -> Iterator[None]:
-        """Moves the files in, and pins them for the block, in which the caller records its references."""
+        """Puts the files in, and pins them for the block, in which the caller records its references."""
         # Sorted, so that two transactions lock their rows in the same order.
         distinct = sorted({blob.digest: blob for blob in blobs}.values(), key=lambda blob: blob.digest)
         if not distinct:
@@ -110,65 +102,67 @@ class FileStore:
                     db.execute(unpin, [{"pinned": blob.digest} for blob in distinct])
                 self.collect([blob.digest for blob in distinct])
 
-    def open(self, digest: str) -> BinaryIO:
-        return self._fs.open(self._path(digest), "rb", block_size=_S3_PART_BYTES)
+    def chunks(self, blob: Blob, size: int = _READ_BYTES) -> Iterator[bytes]:
+        """The last comes only once the whole has its hash, so nobody gets all of a damaged file."""
+        digest = hashlib.sha256()
+        for start in range(0, blob.size, size):
+            digest.update(chunk := self.read_at(blob, start, size))
+            if start + size >= blob.size and digest.hexdigest() != blob.digest:
+                self.storage.remove(blob.digest)  # Or it would pass for a good copy when the same file comes again.
+                raise FileLost
+            yield chunk
 
-    def read(self, digest: str) -> bytes:
-        return self._fs.cat_file(self._path(digest))
+    def read(self, blob: Blob) -> bytes:
+        return b"".join(self.chunks(blob))
 
-    def fetch(self, digests: Mapping[str, str], folder: Path) -> None:
+    def read_at(self, blob: Blob, start: int, count: int) -> bytes:
+        """Fewer only at the file's end."""
+        if (count := min(count, blob.size - start)) <= 0:
+            return b""
+        try:
+            chunk = self.storage.read(blob.digest, start, count)
+        except OSError as error:
+            # To S3, reading past the end of a file that was cut short is an error.
+            raise (error if isinstance(error, TimeoutError) or self.holds([blob]) else FileLost()) from None
+        if len(chunk) < count:
+            raise FileLost
+        return chunk
+
+    def fetch(self, blobs: Mapping[str, Blob], folder: Path) -> None:
         """Copies files to the given paths within the folder."""
 
         def copy(path: str) -> None:
             (folder / path).parent.mkdir(exist_ok=True)
-            self._fs.get_file(self._path(digests[path]), str(folder / path))
+            with (folder / path).open("wb") as file:
+                file.writelines(self.chunks(blobs[path], _FETCH_BYTES))
 
-        _transfer(copy, digests)
+        _transfer(copy, blobs)
 
-    def ping(self) -> None:
-        """Raises unless the folder or bucket answers."""
-        self._fs.info(self._root if isinstance(self._fs, LocalFileSystem) else self._root.partition("/")[0])
+    def holds(self, blobs: Iterable[Blob]) -> bool:
+        return all(_transfer(lambda blob: self.storage.size(blob.digest) == blob.size, blobs))
 
     def collect(self, among: Sequence[str] | None = None) -> None:
-        """Removes the files that nothing refers to."""
-        candidates = select(files.c.digest).where(_UNUSED)
-        with self._engine.connect() as db:
-            unused = db.scalars(candidates if among is None else candidates.where(files.c.digest.in_(among))).all()
-        for digest in unused:
-            # The row stays locked while the file goes, so a writer of the same content waits and then writes it anew.
-            # A reference made meanwhile trips the foreign key.
-            with suppress(IntegrityError), self._engine.begin() as db:
-                if db.execute(delete(files).where(files.c.digest == digest, _UNUSED)).rowcount:
-                    with suppress(FileNotFoundError):
-                        self._fs.rm_file(self._path(digest))
+        """Removes the files that nothing refers to.
 
-    def _path(self, digest: str) -> str:
-        return f"{self._root}/{digest[:2]}/{digest}"
+        With `among` someone is waiting, so what is slow or fails is left for the workers' next round.
+        """
+        candidates, deadline = select(files.c.digest).where(_UNUSED), time.monotonic() + _COLLECT_SECONDS
+        with suppress(*(() if among is None else (Away, OSError, SQLAlchemyError))):
+            with self._engine.connect() as db:
+                unused = db.scalars(candidates if among is None else candidates.where(files.c.digest.in_(among))).all()
+            for digest in takewhile(lambda _: among is None or time.monotonic() < deadline, unused):
+                # The row stays locked while the file goes, so a writer of the same content waits and then writes it
+                # anew. A reference made meanwhile trips the foreign key.
+                with suppress(IntegrityError), self._engine.begin() as db:
+                    if db.execute(delete(files).where(files.c.digest == digest, _UNUSED)).rowcount:
+                        self.storage.remove(digest)
 
     def _write(self, blob: LocalBlob) -> None:
-        if self._fs.isfile(self._path(blob.digest)):
-            return
-        if not isinstance(self._fs, LocalFileSystem):
-            self._fs.put_file(str(blob.path), self._path(blob.digest), chunksize=_S3_PART_BYTES, max_concurrency=2)
-            return
-        target = Path(self._path(blob.digest))
-        target.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self._root, prefix="partial-") as folder:
-            partial = Path(shutil.move(blob.path, Path(folder, blob.digest)))
-            _sync(partial)
-            partial.replace(target)
-        _sync(target.parent)
+        if self.storage.size(blob.digest) != blob.size:
+            self.storage.write(blob.digest, blob.path)
 
 
-def _transfer(move: Callable[[Any], None], items: Iterable[Any]) -> None:
+def _transfer(move: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """A few at a time: with hundreds of small files, the wait for each round trip or sync is the whole cost."""
     with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as pool:
-        list(pool.map(move, items))
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        return list(pool.map(move, items))  # The first to fail cancels those that have not begun.

@@ -15,6 +15,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
     text,
 )
 
@@ -104,6 +105,9 @@ jobs = Table(
     Column("verdict", Text),
     Column("latency_ms", Double),
     _required("task", Text, server_default="compile"),  # Or `answer`: a question about the job `original`.
+    Column("request_digest", Text),  # Tells a retry from another request with the same idempotency key.
+    _required("expected_mb", Integer, server_default="1024"),
+    _required("is_large", Boolean, server_default=false()),
     UniqueConstraint("owner", "idempotency_key", name="uq_jobs_idempotency"),
     Index("ix_jobs_owner", "owner", "number", "size"),
     Index("ix_jobs_status", "status", "number"),
@@ -143,10 +147,19 @@ events = Table(
     Column("note", Text),
 )
 
+deliveries = Table(  # Webhooks that are owed.
+    "deliveries",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("address", Text, primary_key=True),  # The hash of a URL, which may hold a secret.
+    _required("tries", Integer, default=0),
+    _required("due_at", Double, default=0),
+)
+
 workers = Table(
     "workers",
     metadata,
     Column("name", Text, primary_key=True),
-    _required("slots", Integer),
+    _required("slots", Integer),  # 0 while it cannot reach the storage.
     _required("expires_at", Double),
 )

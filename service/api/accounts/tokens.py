@@ -21,6 +21,8 @@ from workers.store.tables import tokens
 class User:
     name: str
     admin: bool
+    digest: str | None = None
+    """Of the token that they came with."""
 
     def sees(self, table: Table) -> ColumnElement[bool]:
         return true() if self.admin else table.c.owner == self.name
@@ -71,10 +73,16 @@ def token_required(db: Connection) -> bool:
 
 def identify(db: Connection, token: str | None) -> User | None:
     if token and (
-        row := db.execute(select(tokens.c.name, tokens.c.admin).where(tokens.c.digest == _digest(token))).first()
+        row := db.execute(select(tokens.c.name, tokens.c.admin, tokens.c.digest).where(tokens.c.digest == _digest(token))).first()
     ):
         return User(*row)
     return None if token_required(db) else LOCAL_USER
+
+
+def shut_out(db: Connection, users: set[User]) -> set[User]:
+    """Those who were let in, but would not be now."""
+    live = set(db.scalars(select(tokens.c.digest).where(tokens.c.digest.in_([user.digest for user in users]))))
+    return {user for user in users if (token_required(db) if user is LOCAL_USER else user.digest not in live)}
 
 
 def _digest(token: str) -> str:

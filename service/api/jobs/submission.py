@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +19,7 @@ from service.api.jobs.search import folded
 from service.api.jobs.uploads import Form, FormField
 from service.api.jobs.views import present
 from service.schemas import Job
+from workers.admission import expected_load
 from workers.store import cache
 from workers.store.attachments import Role, attach, attached, joint_digest
 from workers.store.database import Now, upsert
@@ -65,59 +68,86 @@ def add_job(server: Context, user: User, form: Form, idempotency_key: str | None
     options = _options(form)
     if ("model" in form.files) == bool(form.text("model_id")):
         raise HTTPException(422, 'Give either "model" (a file) or "model_id", and not both.')
-    uploaded = [blob for group in form.files.values() for blob in group]
-    with server.store.adding(uploaded), server.engine.begin() as db:
-        quotas.lock_account(db, user)
-        model = form.files["model"][0] if "model" in form.files else _stored_model(db, user, form.text("model_id"))
-        calibration = [
-            *_borrow(db, user, form.text("calibration_from"), "calibration"),
-            *form.files.get("calibration", ()),
-        ]
-        scheme = form.files.get("quant_scheme") or _borrow(db, user, form.text("quant_scheme_from"), "scheme")
-        evaluation = form.files.get("evaluation") or _borrow(db, user, form.text("evaluation_from"), "evaluation")
-        data: dict[Role, Sequence[Blob]] = {"calibration": calibration, "scheme": scheme, "evaluation": evaluation}
-        key = cache.content_key(user.name, model, data, options, server.settings.cost_server_url)
-        if earlier := _earlier_job(db, user, idempotency_key):
-            if earlier.content_key != key:
-                raise HTTPException(422, f"That Idempotency-Key belongs to a different request, job {earlier.id}.")
+    request_digest = _request_digest(form, options)
+    with server.engine.connect() as db:
+        # Before anything is looked up: what the first try borrowed may have been deleted since.
+        if (earlier := _earlier_job(db, user, idempotency_key)) and earlier.request_digest == request_digest:
             return present(db, [earlier])[0]
-        job_id = new_id()
-        original = next(filter(None, map(form.text, _ORIGINALS)), None)
-        row = {
-            "id": job_id,
-            "owner": user.name,
-            "model_id": _record_model(db, user, model).id,
-            "model_name": model.name,
-            "search_name": folded(model.name),
-            "digests": {"model": model.digest} | {role: joint_digest(blobs) for role, blobs in data.items() if blobs},
-            "original": find(db, user, jobs, original, keep=True).id if original else None,
-            "options": options.model_dump(mode="json", exclude_unset=True),
-            "calibration_files": len(calibration),
-            "evaluation_files": len(evaluation),
-            "has_quant_scheme": bool(scheme),
-            "content_key": key,
-            "idempotency_key": idempotency_key,
-        }
-        db.execute(insert(jobs).values(created_at=Now()), row)
-        attach(db, job_id, data)
-        [job] = change(db, jobs.c.id == job_id)
-        quotas.check_queue(db, user, server.settings)
-        quotas.check_storage(db, user, server.settings)
-        return present(db, [cache.reuse(db, job) or job])[0]
+        model, data = _given(db, user, form)
+    key = cache.content_key(user.name, model, data, options, server.settings.cost_server_url)
+    original = next(filter(None, map(form.text, _ORIGINALS)), None)
+    row = {
+        "id": (job_id := new_id()),
+        "owner": user.name,
+        "model_name": model.name,
+        "search_name": folded(model.name),
+        "digests": {"model": model.digest} | {role: joint_digest(blobs) for role, blobs in data.items() if blobs},
+        "original": original,
+        "options": options.model_dump(mode="json", exclude_unset=True),
+        "calibration_files": len(data["calibration"]),
+        "evaluation_files": len(data["evaluation"]),
+        "has_quant_scheme": bool(data["scheme"]),
+        "content_key": key,
+        "idempotency_key": idempotency_key,
+        "request_digest": request_digest,
+        **expected_load(model.size, sum(blob.size for blob in data["evaluation"]), server.settings),
+    }
+    with server.store.adding(blob for group in form.files.values() for blob in group):
+        source = cache.find_source(server.engine, server.store, key)
+        with server.engine.begin() as db:
+            quotas.lock_account(db, user)
+            if earlier := _earlier_job(db, user, idempotency_key):
+                if not _is_retry(earlier, row):
+                    raise HTTPException(422, f"That Idempotency-Key belongs to a different request, job {earlier.id}.")
+                return present(db, [earlier])[0]
+            _given(db, user, form, keep=True)
+            if original:
+                find(db, user, jobs, original, keep=True)
+            db.execute(insert(jobs).values(created_at=Now()), row | {"model_id": _record_model(db, user, model).id})
+            attach(db, job_id, data)
+            server.webhooks.owe(db, job_id)
+            [job] = change(db, jobs.c.id == job_id)
+            quotas.check_queue(db, user, server.settings)
+            quotas.check_storage(db, user, server.settings)
+            return present(db, [cache.reuse(db, source, jobs.c.id == job_id) or job])[0]
+
+
+def _given(db: Connection, user: User, form: Form, keep: bool = False) -> tuple[Blob, dict[Role, Sequence[Blob]]]:
+    """The model and data, uploaded or borrowed. With `keep`, nobody can delete them until this transaction ends."""
+
+    def borrowed(field: str, role: Role) -> list[Blob]:
+        return attached(db, find(db, user, jobs, job_id, keep).id, role) if (job_id := form.text(field)) else []
+
+    model: Blob
+    if "model" in form.files:
+        [model] = form.files["model"]
+    else:
+        row = find(db, user, models, form.text("model_id"), keep)
+        model = Blob(row.name, row.digest, row.size)
+    return model, {
+        "calibration": [*borrowed("calibration_from", "calibration"), *form.files.get("calibration", ())],
+        "scheme": form.files.get("quant_scheme") or borrowed("quant_scheme_from", "scheme"),
+        "evaluation": form.files.get("evaluation") or borrowed("evaluation_from", "evaluation"),
+    }
+
+
+def _request_digest(form: Form, options: CompileOptions) -> str:
+    files = {field: [(blob.name, blob.digest) for blob in blobs] for field, blobs in form.files.items()}
+    texts = {field: text for field in form.texts if field != "options" and (text := form.text(field))}
+    parts = [files, texts, options.model_dump(mode="json", exclude_unset=True)]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def _is_retry(earlier: Record, row: dict[str, Any]) -> bool:
+    """An upgrade changes content keys, and a job from the first release has no digest of its request."""
+    if earlier.request_digest is None:
+        return (earlier.digests, earlier.options) == (row["digests"], row["options"])
+    return earlier.request_digest == row["request_digest"] or earlier.content_key == row["content_key"]
 
 
 def _options(form: Form) -> CompileOptions:
     given = parse_options(form.texts["options"] if form.text("options") else {})
     return parse_options(SERVICE_DEFAULTS | given.model_dump(exclude_unset=True))
-
-
-def _stored_model(db: Connection, user: User, model_id: str) -> Blob:
-    row = find(db, user, models, model_id, keep=True)
-    return Blob(row.name, row.digest, row.size)
-
-
-def _borrow(db: Connection, user: User, job_id: str, role: Role) -> Sequence[Blob]:
-    return attached(db, find(db, user, jobs, job_id, keep=True).id, role) if job_id else []
 
 
 def _earlier_job(db: Connection, user: User, idempotency_key: str | None) -> Record | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import difflib
 import hashlib
 import io
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -24,6 +25,10 @@ from workers.store.files import LocalBlob
 _MAX_TEXT_BYTES = MB
 _MAX_NAME_BYTES = 160
 _MAX_FOLDERS = 8
+_PIECE_BYTES = MB // 2
+_LITTER = re.compile(r"(^|[/\\])(__macosx[/\\].*|\._[^/\\]*|\.ds_store|thumbs\.db|desktop\.ini)$", re.IGNORECASE)
+"""What a Mac or Windows leaves in a folder. It is dropped, and is not counted."""
+_PARTS_PER_FILE = 3
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ async def receive_form(request: Request, fields: Mapping[str, FormField], folder
             received += len(chunk)
             _check_size(received, limits)
             pending += chunk
-            if len(pending) >= MB or not chunk:  # The stream ends with an empty chunk.
+            if len(pending) >= _PIECE_BYTES or not chunk:  # The stream ends with an empty chunk.
                 await run_in_threadpool(parser.write, bytes(pending))
                 pending.clear()
     except FormParserError as error:
@@ -107,7 +112,7 @@ class _Reader:
     def __init__(self, fields: Mapping[str, FormField], folder: Path, limits: Limits) -> None:
         self._fields, self._folder, self._limits = fields, folder, limits
         self._parts = 0
-        self._most_parts = sum(limits.max_files if entry.kind == "files" else 1 for entry in fields.values()) + 1
+        self._most_parts = _PARTS_PER_FILE * sum(limits.max_files if x.kind == "files" else 1 for x in fields.values())
         self.form = Form()
         self.complete = False
         self._begin_part()
@@ -127,6 +132,7 @@ class _Reader:
     def _begin_part(self) -> None:
         self._header, self._value = bytearray(), bytearray()
         self._name = self._file_name = ""
+        self._is_litter = False
         self._hash = hashlib.sha256()
         self.sink: BinaryIO = io.BytesIO()
 
@@ -145,7 +151,8 @@ class _Reader:
         if kind != "files" and (self._name in self.form.texts or self._name in self.form.files):
             raise HTTPException(422, f'The field "{self._name}" is given twice; it takes one value.')
         self._parts += 1
-        too_many = kind == "files" and len(self.form.files.get(self._name, ())) >= self._limits.max_files
+        self._is_litter = kind == "files" and bool(_LITTER.search(self._file_name))
+        too_many = kind == "files" and not self._is_litter and len(self.form.files.get(self._name, ())) >= self._limits.max_files
         if too_many or self._parts > self._most_parts:
             limit = f"{self._limits.max_files} files {named('max_files')}"
             raise HTTPException(413, f"This server allows {limit}. A hundred varied samples are enough.")
@@ -163,6 +170,8 @@ class _Reader:
         with self.sink as sink:
             if isinstance(sink, io.BytesIO):
                 self.form.texts[self._name] = sink.getvalue()
+            elif self._is_litter:
+                return
             elif self._file_name:
                 name = (plain_path if self._fields[self._name].keeps_folders else plain_name)(self._file_name)
                 blob = LocalBlob(name, self._hash.hexdigest(), sink.tell(), Path(sink.name))

@@ -23,7 +23,7 @@ async def get_capabilities(server: Server) -> Capabilities:
     schema = CompileOptions.model_json_schema()
     for name, default in SERVICE_DEFAULTS.items():
         schema["properties"][name]["default"] = default
-    ops = await server.inspector.supported_ops()
+    ops = await server.errands.supported_ops()
     return Capabilities(version=version("kpuforge"), ops=ops, limits=server.settings.limits, options_schema=schema)
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import Callable
 
 from fastapi import APIRouter, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 
@@ -13,7 +15,7 @@ from service.api.context import Server
 from service.api.problems import documented, retry_later
 from service.schemas import Health, Readiness
 from workers import broker
-from workers.store.presence import live_slots
+from workers.store.presence import live_slots, without_storage
 
 log = logging.getLogger(__name__)
 router = APIRouter(tags=["server"])
@@ -26,33 +28,24 @@ async def check_alive() -> Health:
 
 
 @router.get("/readyz", responses=documented(503))
-def check_ready(server: Server) -> Readiness:
+async def check_ready(server: Server) -> Readiness:
     """The database, the broker, the storage and a worker answer. If not, the 503 names those that do not."""
 
-    def slots() -> int:
+    def count_workers() -> tuple[int, int]:
         with server.engine.connect() as db:
-            return live_slots(db)
+            return live_slots(db), without_storage(db)
 
-    def find_a_worker() -> None:
-        if not slots():
-            raise LookupError("no heartbeat")
-
-    probes: dict[str, Callable[[], object]] = {
-        "database": slots,
-        "broker": lambda: broker.ping(server.celery),
-        "storage": server.store.ping,
-        "worker": find_a_worker,
-    }
-    silent = []
-    for part, probe in probes.items():
-        try:
-            probe()
-        except Exception as error:
-            log.warning("Not ready", extra={"part": part, "reason": str(error)})
-            silent.append(part)
-    if silent:
-        raise retry_later(503, f"No answer from: {', '.join(silent)}.", 2)
-    return Readiness(checks=list(probes))
+    probes: dict[str, Callable[[], object]] = {"database": count_workers, "broker": server.broker.check, "storage": server.store.storage.check}
+    # All at once, so that their deadlines do not add up.
+    replies = await asyncio.gather(*map(run_in_threadpool, probes.values()), return_exceptions=True)
+    faults = {part: reply for part, reply in zip(probes, replies, strict=True) if isinstance(reply, Exception)}
+    for part, fault in faults.items():
+        log.warning("Not ready", extra={"part": part, "reason": str(fault)})
+    slots, cut_off = replies[0] if isinstance(replies[0], tuple) else (0, 0)
+    warnings = [f"Workers that cannot reach the storage, and take no jobs: {cut_off}."] * bool(cut_off)
+    if silent := [*faults, *["worker"] * (not slots)]:
+        raise retry_later(503, " ".join([f"No answer from: {', '.join(silent)}.", *warnings]), 2)
+    return Readiness(checks=[*probes, "worker"], warnings=warnings)
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import logging
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, BackgroundTasks, Header, HTTPException, Query, Request, Response
 from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from service.api.accounts.access import Caller
@@ -22,7 +24,6 @@ from service.api.jobs.uploads import receive_form, request_body
 from service.api.jobs.views import present, view
 from service.api.problems import documented
 from service.schemas import Job, JobEvent, JobPage
-from workers.broker import wake_a_worker
 from workers.outcome import UNFINISHED
 from workers.store.history import change
 from workers.store.retention import remove_jobs
@@ -43,7 +44,6 @@ MAX_WAIT_SECONDS = 3600
 async def submit_job(
     request: Request,
     response: Response,
-    background: BackgroundTasks,
     server: Server,
     user: Caller,
     idempotency_key: Annotated[
@@ -57,7 +57,7 @@ async def submit_job(
         job = await run_in_threadpool(submission.add_job, server, user, form, idempotency_key)
     log.info("Job accepted", extra={"job_id": job.id, "user": user.name, "model": job.model_name, "cached": job.cached})
     if job.status == "queued":
-        background.add_task(wake_a_worker, server.celery)
+        server.broker.wake_a_worker()
     response.headers["Location"] = job.links.self
     return job
 
@@ -82,7 +82,7 @@ async def get_job(
 ) -> Job:
     """One job."""
     if wait and job.status in UNFINISHED:
-        await while_connected(request, server.watcher.wait(job.id, wait))
+        await while_connected(request, server.watcher.wait(job.id, user, wait))
     elif job.status != "queued":
         return view(job._asdict())
     return await run_in_threadpool(_latest, server, user, job.id)
@@ -98,7 +98,7 @@ async def get_job(
     },
 )
 async def follow_job(
-    job: FoundJob, server: Server, last_event_id: Annotated[int, Header(ge=0, lt=1 << 31)] = 0
+    job: FoundJob, server: Server, user: Caller, last_event_id: Annotated[int, Header(ge=0, lt=1 << 31)] = 0
 ) -> Response:
     """Server-sent events: all that has happened to the job since `Last-Event-ID`, until it ends."""
     if job.status not in UNFINISHED and last_event_id >= job.revision:
@@ -106,13 +106,15 @@ async def follow_job(
 
     async def stream() -> AsyncIterator[ServerSentEvent]:
         seen = min(last_event_id, job.revision)
-        while not server.watcher.closed:
-            news, unfinished = await run_in_threadpool(_events_after, server, job.id, seen)
-            for seen, event in news.items():
-                yield ServerSentEvent(event.model_dump_json(), id=str(seen), sep="\n")
-            if not unfinished:
-                return
-            await server.watcher.wait(job.id, MAX_WAIT_SECONDS, past_revision=seen)
+        # The stream just ends if the token is revoked or the database is away. A client that reconnects is told which.
+        with suppress(HTTPException, SQLAlchemyError):
+            while not server.watcher.closed:
+                news, unfinished = await run_in_threadpool(_events_after, server, job.id, seen)
+                for seen, event in news.items():
+                    yield ServerSentEvent(event.model_dump_json(), id=str(seen), sep="\n")
+                if not unfinished:
+                    return
+                await server.watcher.wait(job.id, user, MAX_WAIT_SECONDS, past_revision=seen)
 
     return EventSourceResponse(stream(), sep="\n")
 
@@ -144,7 +146,7 @@ def _events_after(server: Context, job_id: str, seen: int) -> tuple[dict[int, Jo
         rows = db.execute(query.order_by(events.c.revision)).all()
     news = {}
     for row in rows:
-        ending = {"cached": False, "error": None} if row.status in UNFINISHED else job._asdict()
+        ending = {"cached": False, "error": None} if row.status in UNFINISHED else view(job._asdict()).model_dump()
         news[row.revision] = JobEvent.model_validate(ending | row._asdict() | {"id": job_id})
     return news, job.status in UNFINISHED
 

@@ -10,6 +10,7 @@ from sqlalchemy import update
 
 from service.api.accounts.access import Caller
 from service.api.context import Context, Server
+from service.api.hang_ups import while_connected
 from service.api.jobs import submission
 from service.api.jobs.lookup import Cursor, PageSize, find, page
 from service.api.jobs.uploads import receive_form, request_body
@@ -45,7 +46,7 @@ async def upload_model(request: Request, response: Response, server: Server, use
         if "model" not in form.files:
             raise HTTPException(422, 'The field "model" is missing. With curl, write -F model=@FILE.')
         [blob] = form.files["model"]
-        summary = await server.inspector.summarise(blob)
+        summary = await while_connected(request, server.errands.summarise(user.name, blob))
         model = await run_in_threadpool(submission.add_model, server, user, blob, summary)
     response.headers["Location"] = f"{router.prefix}/{model.id}"
     return Model.model_validate(summary | _describe(model))
@@ -61,12 +62,13 @@ def list_models(
     return ModelPage(items=[ModelFile.model_validate(_describe(row)) for row in rows], **paging)
 
 
-@router.get("/{model_id}", responses=documented(404, 413, 507))
-async def get_model(model: FoundModel, server: Server) -> Model:
+@router.get("/{model_id}", responses=documented(404, 410, 413, 507))
+async def get_model(request: Request, model: FoundModel, server: Server, user: Caller) -> Model:
     """A model's inputs, outputs and unsupported ops."""
     summary = model.summary
     if model.compiler != compiler_build():  # It came with a job, or before an upgrade.
-        summary = await server.inspector.summarise(Blob(model.name, model.digest, model.size))
+        stored = Blob(model.name, model.digest, model.size)
+        summary = await while_connected(request, server.errands.summarise(user.name, stored))
         await run_in_threadpool(_remember, server, model, summary)
     return Model.model_validate(summary | _describe(model))
 

@@ -5,16 +5,18 @@ from __future__ import annotations
 import json
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse, StreamingResponse
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from compiler.report.schema import Report
 from service.api.context import Context, Server
@@ -26,9 +28,36 @@ from workers.limits import MB
 from workers.store.attachments import Role, attached
 from workers.store.files import Blob
 from workers.store.history import Record
-from workers.store.tables import events
+from workers.store.tables import events, jobs
+from workers.store.storage import FileLost
+from service.api.accounts.access import Caller
+from service.api.downloads import Download, streamed
+from service.api.hang_ups import while_connected
+from service.api.jobs.views import view
+from service.text import printable
+from service.zips import Streamed, zip_chunks
 
-router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["results"], responses=documented(404))
+
+async def _unless_deleted(job: FoundJob, server: Server) -> AsyncIterator[None]:
+    """A file that goes missing during a request is not lost, if that is because its job is being deleted."""
+
+    def require_kept() -> None:
+        with server.engine.connect() as db:
+            _require_kept(db, job)
+
+    try:
+        yield
+    except FileLost:
+        await run_in_threadpool(require_kept)
+        raise
+
+
+router = APIRouter(
+    prefix="/v1/jobs/{job_id}",
+    tags=["results"],
+    dependencies=[Depends(_unless_deleted)],
+    responses=documented(404, 410),
+)
 
 _BINARY, _JSON, _TEXT, _ZIP = "application/octet-stream", "application/json", "text/plain", "application/zip"
 
@@ -59,16 +88,15 @@ def get_quant_scheme(job: FoundJob, server: Server) -> Response:
     return _download(server, scheme, _JSON, _saved_as(job, "-QuantScheme.json", "inline"))
 
 
-@router.get("/bundle.zip", **_gives(_ZIP, 409))
-def get_bundle(job: FoundJob, server: Server) -> Response:
+@router.get("/bundle.zip", **_gives(_ZIP, 409, 413, 507))
+async def get_bundle(request: Request, job: FoundJob, server: Server, user: Caller) -> Response:
     """The kmodel with all that is needed to check it on a board."""
-    from service.bundle import build_bundle
-
-    made = {name: server.store.read(blob.digest) for name, blob in _results(server, job).items()}
-    scheme = made[protocol.MADE_SCHEME].decode() if protocol.MADE_SCHEME in made else None
-    report = json.loads(made[protocol.REPORT])
-    bundle = build_bundle(made[protocol.KMODEL], report, job.options, scheme, made.get(protocol.SAMPLE))
-    return Response(bundle, media_type=_ZIP, headers=_saved_as(job, "-bundle.zip"))
+    results, options = await run_in_threadpool(_results, server, job), view(job._asdict()).options
+    with ExitStack() as resources:
+        folder = resources.enter_context(server.store.scratch())
+        paths = await while_connected(request, server.errands.lay_out_bundle(user.name, results, options, folder))
+        chunks = zip_chunks({name: streamed(path) for name, path in paths.items()})
+        return await run_in_threadpool(Download, chunks, _ZIP, _saved_as(job, "-bundle.zip"), resources)
 
 
 @router.get("/log", response_class=PlainTextResponse)
@@ -81,11 +109,13 @@ def get_log(job: FoundJob, server: Server) -> Response:
         what = event.note or (f"{event.progress:4.0%} {event.stage}" if event.status == "running" else "")
         lines.append(f"{datetime.fromtimestamp(event.at, UTC):%F %T.%f}"[:-3] + f"Z {event.status:9} {what}".rstrip())
     if output := _files(server, job, "result").get(protocol.OUTPUT):
-        with server.store.open(output.digest) as file:
-            lines += file.read(MB).decode(errors="replace").splitlines()
-    if job.error:
-        lines.append(f"Error: {job.error['message']}")
-    return PlainTextResponse("\n".join(lines) + "\n", headers=_saved_as(job, "-log.txt", "inline"))
+        try:
+            lines += server.store.read_at(output, 0, MB).decode(errors="replace").splitlines()
+        except FileLost:
+            lines.append("What the compiler printed is missing from the server's storage.")
+    if error := view(job._asdict()).error:
+        lines.append(f"Error: {error.message}")
+    return PlainTextResponse(printable("\n".join(lines)) + "\n", headers=_saved_as(job, "-log.txt", "inline"))
 
 
 @router.get("/dumps")
@@ -106,32 +136,32 @@ def get_dump(name: str, job: FoundJob, server: Server) -> Response:
     return _download(server, dump, _TEXT)
 
 
-@router.get("/dumps.zip", **_gives(_ZIP, 507))
+@router.get("/dumps.zip", **_gives(_ZIP))
 def get_all_dumps(job: FoundJob, server: Server) -> Response:
     """Every dump."""
-    with server.store.scratch() as folder, ExitStack() as on_error:
-        # The open file outlives its folder.
-        file = on_error.enter_context((folder / "dumps.zip").open("w+b"))
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for name, blob in _files(server, job, "dump").items():
-                with server.store.open(blob.digest) as source, archive.open(name, "w") as target:
-                    shutil.copyfileobj(source, target)
-        on_error.pop_all()
-    headers = _saved_as(job, "-dumps.zip") | {"Content-Length": str(file.tell())}
-    file.seek(0)
-    return StreamingResponse(_chunks(file), media_type=_ZIP, headers=headers)
+    dumps = _files(server, job, "dump")
+    if not server.store.holds(dumps.values()):
+        raise FileLost
+    members = {name: Streamed(blob.size, partial(server.store.chunks, blob)) for name, blob in dumps.items()}
+    return Download(zip_chunks(members), _ZIP, _saved_as(job, "-dumps.zip"))
 
 
 def _files(server: Context, job: Record, role: Role) -> dict[str, Blob]:
     with server.engine.connect() as db:
-        return {blob.name: blob for blob in attached(db, job.id, role)}
+        found = {blob.name: blob for blob in attached(db, job.id, role)}
+        if not found:  # A job that is gone must not pass for one that made nothing.
+            _require_kept(db, job)
+    return found
+
+
+def _require_kept(db: Connection, job: Record) -> None:
+    if not db.scalar(select(jobs.c.id).where(jobs.c.id == job.id)):
+        raise HTTPException(404, "The job has just been deleted.")
 
 
 def _results(server: Context, job: Record) -> dict[str, Blob]:
     require_success(job)
-    if not (results := _files(server, job, "result")):
-        raise HTTPException(404, "The job has just been deleted.")
-    return results
+    return _files(server, job, "result")
 
 
 def _saved_as(job: Record, ending: str, how: str = "attachment") -> dict[str, str]:
@@ -143,11 +173,4 @@ def _saved_as(job: Record, ending: str, how: str = "attachment") -> dict[str, st
 
 def _download(server: Context, blob: Blob, media_type: str, headers: dict[str, str] | None = None) -> Response:
     headers = {"Content-Length": str(blob.size), "ETag": f'"{blob.digest}"', **(headers or {})}
-    if blob.size <= MB:
-        return Response(server.store.read(blob.digest), media_type=media_type, headers=headers)
-    return StreamingResponse(_chunks(server.store.open(blob.digest)), media_type=media_type, headers=headers)
-
-
-def _chunks(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        yield from iter(lambda: file.read(MB), b"")
+    return Download(server.store.chunks(blob), media_type, headers)

@@ -222,7 +222,7 @@ def test_a_child_has_none_of_the_servers_settings_and_a_dead_warm_parent_is_repl
         child = gate.next_child()
         assert not [name for name in child.environ() if name.startswith(("KPUFORGE_", "AWS_"))]
         warm_parent = child.parent().parent()
-        assert "workers.child.warm_parent" in warm_parent.cmdline()
+        assert warm_parent.cmdline()[-1].endswith(".warm_parent")
         warm_parent.kill()
     assert ann.finish(job)["attempts"] == 1
     ann.compile(small_model())

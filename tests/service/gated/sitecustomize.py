@@ -1,11 +1,11 @@
-"""On PYTHONPATH, this lets a test hold a real compile at its first dump, for as long as the file TEST_GATE exists."""
+"""On PYTHONPATH, this lets a test hold a real compile at its first dump, for as long as ../gate exists."""
 
 import os
 import sys
 import time
 from pathlib import Path
 
-if "workers.child.warm_parent" in sys.orig_argv:
+if sys.orig_argv[-1].endswith(".warm_parent"):
     from compiler import pipeline
 
     compile_model = pipeline.compile_model
@@ -13,7 +13,7 @@ if "workers.child.warm_parent" in sys.orig_argv:
     def gated(*arguments, on_dump, **keywords):
         def dump_and_wait(name, text):
             on_dump(name, text)
-            gate = Path(os.environ["TEST_GATE"])
+            gate = Path(__file__).parents[1] / "gate"
             ballast = b"x" * (400 << 20) if gate.with_suffix(".hog").exists() else b""
             if gate.with_suffix(".bug").exists():
                 raise ZeroDivisionError("a planted bug")

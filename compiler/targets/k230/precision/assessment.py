@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from compiler.text import inert_cell
 from compiler.calibration.holdout import Split
 from compiler.compare import Arrays, Yardstick
 from compiler.ir.graph import Graph
@@ -101,11 +102,11 @@ def _is_surprised(source: Graph, held: Bench, model: IntegerModel, seen: Compari
 def error_csv(comparison: Comparison) -> str:
     """The vendor's first three columns, in which "cosine_error" is a similarity, then each layer's own figures."""
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["name", "cosine_error", "mre_error", "own_cosine", "own_error"])
+    text.write("name,cosine_error,mre_error,own_cosine,own_error\n")
+    # Every name in quotes: in many countries a spreadsheet starts a new cell at a semicolon.
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     for name, total in comparison.accumulated.items():
         own = comparison.own.get(name)
         figures = total.cosine, total.error, *((own.cosine, own.error) if own else ())
-        inert = "'" + name if name.lstrip()[:1] in ("=", "+", "-", "@") else name  # or a spreadsheet would run it
-        writer.writerow([inert, *(f"{figure:.6f}" for figure in figures), *[""] * (4 - len(figures))])
+        writer.writerow([inert_cell(name), *(round(float(x), 6) for x in figures), *[""] * (4 - len(figures))])
     return text.getvalue()
