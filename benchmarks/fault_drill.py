@@ -1,6 +1,7 @@
-"""Kills each part of a team server while jobs flow, then checks that each job ended once, with the right bytes.
+"""Kills, freezes or cuts off each part of a server, and checks that each job ends once, with the right bytes.
 
 python -m benchmarks.fault_drill [--jobs 200] [--rounds 4]
+python -m benchmarks.fault_drill --outages [--lease 20] [--clients 60]
 python -m benchmarks.fault_drill --small-disk FOLDER     # an empty file system of about 32 MB, which it fills
 """
 
@@ -12,7 +13,10 @@ from pathlib import Path
 
 from tests.api_users import Gate, User, problem, small_model, wait_for_death
 from tests.fault_drill import DATA, FAULTS, await_end, check_files, kill_everything_in_turn, undisturbed
+from tests.outage_drill import OUTAGES, outlast_outages
 from tests.servers import running_server
+
+MOST_REQUEST_SECONDS = 15
 
 
 def fill_the_disk(folder, disk):
@@ -42,15 +46,36 @@ def fill_the_disk(folder, disk):
     print("The database and every file are intact.")
 
 
+def time_outages(folder, lease_seconds, clients):
+    slowest = 0
+    for deployment in OUTAGES:
+        (folder / deployment).mkdir()
+        for x in outlast_outages(folder / deployment, deployment, lease_seconds, clients, pause=5):
+            print(
+                f"{deployment}, {x.part} {x.how}: {x.jobs} jobs each ended once, with the right bytes; "
+                f"the slowest of {x.requests} requests took {x.slowest_seconds:.1f} s",
+                flush=True,
+            )
+            slowest = max(slowest, x.slowest_seconds)
+    if slowest > MOST_REQUEST_SECONDS:
+        raise SystemExit(f"A request took over {MOST_REQUEST_SECONDS} s.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jobs", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--small-disk", type=Path)
+    parser.add_argument("--outages", action="store_true")
+    parser.add_argument("--lease", type=float, default=20, help="Seconds. Each outage lasts six leases.")
+    parser.add_argument("--clients", type=int, default=60)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.small_disk:
             fill_the_disk(Path(folder), arguments.small_disk)
+            return
+        if arguments.outages:
+            time_outages(Path(folder), arguments.lease, arguments.clients)
             return
         attempts = kill_everything_in_turn(Path(folder), arguments.jobs, arguments.rounds)
     print(

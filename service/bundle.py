@@ -3,7 +3,6 @@
 import io
 import json
 import textwrap
-import zipfile
 from importlib.resources import files
 from string import Template
 from typing import Any

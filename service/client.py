@@ -22,7 +22,6 @@ from compiler.options import CompileOptions
 from compiler.report.schema import Example
 from service import sending
 from service.schemas import Capabilities, DumpList, Job, JobEvent, JobPage, Model, Problem
-from workers.limits import MB
 from workers.outcome import UNFINISHED, Status
 
 Result = Literal["kmodel", "report", "quant-scheme", "log", "bundle.zip", "dumps.zip"]
@@ -143,8 +142,8 @@ class Client:
         seen, current = "0", self.job(job)
         while current.status in UNFINISHED:
             # If the stream breaks, the next turn of the loop waits for the server and resumes.
-            resuming = {"stream": True, "headers": {"Last-Event-ID": seen}}
-            events = self._send("GET", f"{_path(job)}/events", patience=patience, **resuming)
+            resuming = {"Last-Event-ID": seen}
+            events = self._send("GET", f"{_path(job)}/events", stream=True, patience=patience, headers=resuming)
             with closing(events), suppress(httpx.TransportError):
                 for line in events.iter_lines():
                     field, _, value = line.partition(": ")
@@ -198,7 +197,9 @@ class Client:
     def answers(self, job: Job | str, photo: FilePath) -> Example:
         """What the float model and the job's kmodel each see in the photo, as in the report's worst samples."""
         with _reading_files():
-            return self._parsed(Example, "POST", f"{_path(job)}/answers", files=[sending.file_part("photo", Path(photo))])
+            return self._parsed(
+                Example, "POST", f"{_path(job)}/answers", files=[sending.file_part("photo", Path(photo))]
+            )
 
     def dumps(self, job: Job | str) -> dict[str, str]:
         """Text by name, in pipeline order. A failed job has those made before it failed."""
@@ -235,7 +236,9 @@ class Client:
                     return response
                 response.read()
             except httpx.TransportError as error:
-                fault: ClientError = Unreachable(f"Cannot reach {self._url}: {error}. Is `kpuforge serve` running there?")
+                fault: ClientError = Unreachable(
+                    f"Cannot reach {self._url}: {error}. Is `kpuforge serve` running there?"
+                )
             else:
                 asked, fault = response.headers.get("Retry-After", ""), self._error(response)
                 pause = int(asked) if asked.isdecimal() else min(pause, _LONGEST_PAUSE_SECONDS)

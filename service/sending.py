@@ -56,7 +56,7 @@ def model_part(path: Path, resources: ExitStack) -> Part:
     """A model that needs files which lie beside it travels in a zip with them."""
     if not (neighbours := _neighbours(path)):
         return file_part("model", path)
-    packed = resources.enter_context(tempfile.TemporaryFile())
+    packed = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     with zipfile.ZipFile(packed, "w") as archive:
         for name, source in {"model.onnx": path, **neighbours}.items():
             with source.open("rb") as file, archive.open(name, "w", force_zip64=True) as member:

@@ -53,6 +53,21 @@ class Backend(Process):
     def launch(self, *command, **popen):
         super().__init__(command, self.folder / "log", cwd=self.folder, **popen)
 
+    @contextmanager
+    def frozen(self):
+        """With its children. Connections stay open, and new ones are accepted, but nothing answers."""
+        (parent := psutil.Process(self.process.pid)).suspend()
+        family = [parent, *parent.children(recursive=True)]
+        try:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            yield
+        finally:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
+
     def start(self):
         super().start()
         atexit.register(self.kill)
@@ -141,6 +156,28 @@ class S3(Backend):
         bucket = f"bucket{next(_numbers)}"
         httpx.put(f"{self.env['AWS_ENDPOINT_URL']}/{bucket}", timeout=None, trust_env=False).raise_for_status()
         return f"s3://{bucket}/kpuforge"
+
+
+class Relay(Backend):
+    """The way to a backend, which can be cut while the backend lives on."""
+
+    ready = "Relaying"
+
+    def __init__(self, backend):
+        super().__init__()
+        self._behind = backend.port
+        self.launch(sys.executable, Path(__file__).with_name("relay.py"), self.port, backend.port)
+
+    def instead_of(self, url):
+        return url.replace(f":{self._behind}", f":{self.port}")
+
+    @contextmanager
+    def cut(self):
+        self.kill()
+        try:
+            yield
+        finally:
+            self.start()
 
 
 @cache

@@ -5,13 +5,13 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Engine, exists, select
+from sqlalchemy import Engine, select
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from workers.child import protocol
@@ -20,13 +20,13 @@ from workers.child.supervisor import Supervisor
 from workers.errors import DISK_FULL, FILES_LOST, is_database_away, is_disk_full
 from workers.lease import Lease
 from workers.outages import Away
-from workers.store.storage import FileLost
 from workers.outcome import JobError
 from workers.settings import Settings
 from workers.store import cache, leases
 from workers.store.attachments import Role, attach, attached
 from workers.store.files import Blob, FileStore, LocalBlob
 from workers.store.history import Record, change
+from workers.store.storage import FileLost
 from workers.store.tables import jobs, models
 
 log = logging.getLogger(__name__)
@@ -89,8 +89,8 @@ class Attempt:
     def _fetch(self, folder: Path) -> Request:
         with self.engine.connect() as db:
             described = select(models.c.name, models.c.digest, models.c.size).where(models.c.id == self.job.model_id)
-            given = {protocol.MODEL: Blob(*row) for row in db.execute(described)}
-            given |= {protocol.SCHEME: x for x in attached(db, self.job.id, "scheme")}
+            given = {protocol.MODEL: Blob(*db.execute(described).one())}
+            given |= zip([protocol.SCHEME], attached(db, self.job.id, "scheme"), strict=False)
             # A folder each, so that two files of one name can both keep it.
             data = {f"{i + 1}/{x.name}": x for i, x in enumerate(attached(db, self.job.id, "calibration"))}
             scored = attached(db, self.job.id, "evaluation")
@@ -146,12 +146,12 @@ class Attempt:
         error = last.error if last else None
         if last is None and not self._lease.is_lost:
             self._requeue("Its worker shut down, so it runs again.")
-            return
+            return None
         if error and error.kind == "crash":
             log.warning("The child crashed", extra={"job_id": self.job.id, "reason": error.message})
             if self.job.crashes + 1 < MAX_CRASHES:
                 self._requeue(f"{error.message} The job runs again.", crashes=jobs.c.crashes + 1)
-                return
+                return None
             error = JobError(kind="crash", message=f"{error.message} It has crashed twice on this job; see the log.")
         names = (protocol.OUTPUT, *(protocol.RESULTS[self.job.task] if last and not error else ()))
         made: dict[Role, list[LocalBlob]] = {

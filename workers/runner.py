@@ -14,19 +14,19 @@ from functools import partial
 from pathlib import Path
 
 from sqlalchemy import Engine
-from sqlalchemy.exc import OperationalError, SQLAlchemyError
+from sqlalchemy.exc import SQLAlchemyError
 
 from workers import admission, broker
-from workers.outages import PING_SECONDS, Away
-from workers.store.history import Record
 from workers.attempt import Attempt
 from workers.child.supervisor import Supervisor
 from workers.errors import SetupError, is_database_away
 from workers.logs import configure_logging
+from workers.outages import PING_SECONDS, Away
 from workers.settings import Settings, load_settings
 from workers.store import cache, leases, presence, retention
 from workers.store.database import open_database
 from workers.store.files import FileStore
+from workers.store.history import Record
 
 log = logging.getLogger(__name__)
 

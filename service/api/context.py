@@ -8,8 +8,8 @@ from fastapi import Depends, Request
 
 from service.api.accounts.rate_limit import RateLimit
 from service.api.jobs.errands import Errands
-from service.api.jobs.webhooks import Webhooks
 from service.api.jobs.watcher import Watcher
+from service.api.jobs.webhooks import Webhooks
 from workers.broker import Broker
 from workers.child.supervisor import Supervisor
 from workers.settings import Settings

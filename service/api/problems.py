@@ -10,7 +10,6 @@ from typing import Any
 
 from fastapi import Response
 from fastapi.exceptions import RequestValidationError
-from sqlalchemy import exc
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -64,7 +63,9 @@ def explain(error: Exception) -> Response:
             log.error("A file is missing from the storage. `kpuforge storage check` lists all that are.")
             return _problem(410, FILES_LOST)
     is_outage = isinstance(error, Away) or is_database_away(error)
-    log.error("A request failed", exc_info=None if is_outage else error, extra={"reason": str(getattr(error, "orig", error))})
+    log.error(
+        "A request failed", exc_info=None if is_outage else error, extra={"reason": str(getattr(error, "orig", error))}
+    )
     if is_disk_full(error):
         return _problem(507, DISK_FULL)
     if is_database_away(error):

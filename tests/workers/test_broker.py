@@ -1,28 +1,30 @@
-from concurrent.futures import ThreadPoolExecutor
+import subprocess
 
-from workers.broker import celery_app
+import pytest
+
+from tests.backends import Redis, free_port, program
+from workers.broker import Broker
+from workers.errors import SetupError
+from workers.outages import Away
 from workers.settings import Settings
 
 
-def test_the_folder_broker_delivers_each_message_once_to_racing_readers(tmp_path):
-    app = celery_app(Settings(data_dir=tmp_path))
+def test_rediss_takes_only_a_trusted_certificate_of_the_right_name(tmp_path):
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
+    command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    tls = {"port": port, "cert-file": certificate, "key-file": key, "auth-clients": "no"}
+    redis = Redis(["--save", "", *(word for name, value in tls.items() for word in (f"--tls-{name}", value))])
 
-    def write(numbers):
-        with app.connection() as connection:
-            for number in numbers:
-                connection.default_channel.basic_publish(connection.default_channel.prepare_message(number), "", "q")
+    def check(host, query=""):
+        Broker(Settings(data_dir=tmp_path, broker_url=f"rediss://{host}:{port}/0{query}")).check()
 
-    def read():
-        received = []
-        with app.connection() as connection:
-            while True:
-                finished = all(writer.done() for writer in writers)
-                if message := connection.default_channel.basic_get("q", no_ack=True):
-                    received.append(int(message.body))
-                elif finished:
-                    return received
-
-    with ThreadPoolExecutor(5) as pool:
-        writers = [pool.submit(write, map(str, range(start, 400, 2))) for start in (0, 1)]
-        readers = [pool.submit(read) for _ in range(3)]
-    assert sorted(number for reader in readers for number in reader.result()) == list(range(400))
+    check("127.0.0.1", f"?ssl_ca_certs={certificate}")
+    check("127.0.0.1", "?ssl_cert_reqs=none")
+    for host, query in ("127.0.0.1", ""), ("localhost", f"?ssl_ca_certs={certificate}"):
+        with pytest.raises(Away, match="CERTIFICATE_VERIFY_FAILED"):
+            check(host, query)
+    with pytest.raises(SetupError, match="ssl_cert_reqs"):
+        check("127.0.0.1", "?ssl_cert_reqs=yes")
+    redis.kill()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import traceback
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,14 +13,14 @@ from compiler.calibration import Upload
 from compiler.errors import CompileError
 from compiler.importers import inspect_model, supported_ops
 from compiler.importers.node_limit import TooManyNodes, node_limit
-from workers.child.upload_limits import OverLimit, check_files
 from compiler.options import parse_options
 from compiler.pipeline import compile_model
 from compiler.report.schema import Task
 from workers.child import protocol
 from workers.child.protocol import Message, Request
+from workers.child.upload_limits import OverLimit, check_files
 from workers.errors import DISK_FULL, is_disk_full
-from workers.limits import MB, named
+from workers.limits import named
 from workers.outcome import JobError
 
 Send = Callable[[Message], None]

@@ -11,16 +11,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from sqlalchemy import Engine, bindparam, delete, exists, select, update
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
-from workers.outages import Away
-from workers.store.storage import FileLost, open_storage
 from workers.limits import MB
+from workers.outages import Away
 from workers.settings import Settings
 from workers.store.database import Now, upsert
+from workers.store.storage import FileLost, open_storage
 from workers.store.tables import files, job_files, models
 
 ABANDONED_SECONDS = 24 * 3600

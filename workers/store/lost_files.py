@@ -81,7 +81,7 @@ def clear(engine: Engine, store: FileStore, losses: list[Loss]) -> None:
             retention.remove_jobs(engine, store, [job_id])
         else:
             made = job_files.c.role.in_(("result", "dump")) & job_files.c.digest.in_(digests)
-            rest = {"compiler": None, "size": jobs.c.size - sum(loss.file.size for loss in own)}
+            rest: dict[str, object] = {"compiler": None, "size": jobs.c.size - sum(loss.file.size for loss in own)}
             if any((loss.role, loss.file.name) == ("result", protocol.MADE_SCHEME) for loss in own):
                 rest["made_quant_scheme"] = False
             with engine.begin() as db:

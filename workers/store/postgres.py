@@ -33,7 +33,7 @@ class _Connection(psycopg.Connection[Any]):
 
 def engine_with_deadlines(url: URL, **settings: Any) -> Engine:
     def connect() -> _Connection:
-        connection = _Connection.connect(**{"connect_timeout": _CONNECT_SECONDS} | address)
+        connection = _Connection.connect(**address)
         connection.execute(
             f"SET statement_timeout = '{STATEMENT_SECONDS}s'; "
             f"SET idle_in_transaction_session_timeout = '{_IDLE_TRANSACTION_SECONDS}s'"
@@ -51,4 +51,5 @@ def engine_with_deadlines(url: URL, **settings: Any) -> Engine:
     pool = {"pool_size": 10, "max_overflow": 10, "pool_timeout": _POOL_SECONDS, "pool_pre_ping": True}
     engine = create_engine(url, creator=connect_unless_away, **pool, **settings)
     address = engine.dialect.create_connect_args(url)[1]
+    address.setdefault("connect_timeout", _CONNECT_SECONDS)
     return engine

@@ -9,7 +9,9 @@ from workers.store.tables import workers
 def announce(db: Connection, name: str, slots: int, seconds: float) -> None:
     """Counts the worker as alive for so long."""
     beat = upsert(db, workers).values(name=name, slots=slots, expires_at=Now() + seconds)
-    db.execute(beat.on_conflict_do_update(index_elements=["name"], set_={"slots": slots, "expires_at": Now() + seconds}))
+    db.execute(
+        beat.on_conflict_do_update(index_elements=["name"], set_={"slots": slots, "expires_at": Now() + seconds})
+    )
 
 
 def withdraw(db: Connection, name: str) -> None:

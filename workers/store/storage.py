@@ -54,7 +54,7 @@ class Storage:
         self._proof.check()
 
     def read(self, name: str, start: int, count: int) -> bytes:
-        return self._call(lambda: self._fs.cat_file(self._path(name), start, start + count), count)
+        return self._call(lambda: self._fs.cat_file(self._path(name), start=start, end=start + count), count)
 
     def size(self, name: str) -> int | None:
         with suppress(FileLost):

@@ -73,7 +73,9 @@ def token_required(db: Connection) -> bool:
 
 def identify(db: Connection, token: str | None) -> User | None:
     if token and (
-        row := db.execute(select(tokens.c.name, tokens.c.admin, tokens.c.digest).where(tokens.c.digest == _digest(token))).first()
+        row := db.execute(
+            select(tokens.c.name, tokens.c.admin, tokens.c.digest).where(tokens.c.digest == _digest(token))
+        ).first()
     ):
         return User(*row)
     return None if token_required(db) else LOCAL_USER

@@ -152,7 +152,11 @@ class _Reader:
             raise HTTPException(422, f'The field "{self._name}" is given twice; it takes one value.')
         self._parts += 1
         self._is_litter = kind == "files" and bool(_LITTER.search(self._file_name))
-        too_many = kind == "files" and not self._is_litter and len(self.form.files.get(self._name, ())) >= self._limits.max_files
+        too_many = (
+            kind == "files"
+            and not self._is_litter
+            and len(self.form.files.get(self._name, ())) >= self._limits.max_files
+        )
         if too_many or self._parts > self._most_parts:
             limit = f"{self._limits.max_files} files {named('max_files')}"
             raise HTTPException(413, f"This server allows {limit}. A hundred varied samples are enough.")

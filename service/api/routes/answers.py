@@ -8,12 +8,11 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 
-from sqlalchemy.exc import SQLAlchemyError
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from sqlalchemy import insert, select
+from sqlalchemy.exc import SQLAlchemyError
 
-from compiler.errors import CompileError
 from compiler.report.schema import Example
 from service.api.accounts import quotas
 from service.api.accounts.access import Caller
@@ -25,8 +24,8 @@ from service.api.jobs.lookup import FoundJob, find, new_id, require_success
 from service.api.jobs.uploads import FormField, receive_form, request_body
 from service.api.problems import documented, retry_later
 from workers.admission import expected_load
-from workers.errors import FILES_LOST
 from workers.child import protocol
+from workers.errors import FILES_LOST
 from workers.outcome import UNFINISHED, JobError
 from workers.store.attachments import attach, attached
 from workers.store.database import Now

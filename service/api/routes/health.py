@@ -14,7 +14,6 @@ from prometheus_client import generate_latest
 from service.api.context import Server
 from service.api.problems import documented, retry_later
 from service.schemas import Health, Readiness
-from workers import broker
 from workers.store.presence import live_slots, without_storage
 
 log = logging.getLogger(__name__)
@@ -35,7 +34,11 @@ async def check_ready(server: Server) -> Readiness:
         with server.engine.connect() as db:
             return live_slots(db), without_storage(db)
 
-    probes: dict[str, Callable[[], object]] = {"database": count_workers, "broker": server.broker.check, "storage": server.store.storage.check}
+    probes: dict[str, Callable[[], object]] = {
+        "database": count_workers,
+        "broker": server.broker.check,
+        "storage": server.store.storage.check,
+    }
     # All at once, so that their deadlines do not add up.
     replies = await asyncio.gather(*map(run_in_threadpool, probes.values()), return_exceptions=True)
     faults = {part: reply for part, reply in zip(probes, replies, strict=True) if isinstance(reply, Exception)}

@@ -2,40 +2,37 @@
 
 from __future__ import annotations
 
-import json
-import shutil
-import zipfile
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any, BinaryIO
+from typing import Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import PlainTextResponse, StreamingResponse
+from fastapi.responses import PlainTextResponse
 from sqlalchemy import Connection, select
 
 from compiler.report.schema import Report
+from service.api.accounts.access import Caller
 from service.api.context import Context, Server
+from service.api.downloads import Download, streamed
+from service.api.hang_ups import while_connected
 from service.api.jobs.lookup import FoundJob, require_success
+from service.api.jobs.views import view
 from service.api.problems import documented
 from service.schemas import Dump, DumpList
+from service.text import printable
+from service.zips import Streamed, zip_chunks
 from workers.child import protocol
 from workers.limits import MB
 from workers.store.attachments import Role, attached
 from workers.store.files import Blob
 from workers.store.history import Record
-from workers.store.tables import events, jobs
 from workers.store.storage import FileLost
-from service.api.accounts.access import Caller
-from service.api.downloads import Download, streamed
-from service.api.hang_ups import while_connected
-from service.api.jobs.views import view
-from service.text import printable
-from service.zips import Streamed, zip_chunks
+from workers.store.tables import events, jobs
 
 
 async def _unless_deleted(job: FoundJob, server: Server) -> AsyncIterator[None]:

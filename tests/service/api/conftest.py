@@ -15,7 +15,13 @@ def gate(tmp_path_factory):
 @pytest.fixture(scope="module", params=DEPLOYMENTS)
 def server(request, tmp_path_factory, gate):
     settings = getattr(request.module, "SETTINGS", {})
-    with deployed(request.param, tmp_path_factory.mktemp(request.param), env=gate.env, **settings) as started:
+    # Meant for other programs.
+    strays = {
+        "POSTGRES_PASSWORD": "secret",
+        "CELERY_BROKER_URL": "nonsense://",
+        "CELERY_BROKER_READ_URL": "nonsense://",
+    }
+    with deployed(request.param, tmp_path_factory.mktemp(request.param), env=gate.env | strays, **settings) as started:
         yield started
 
 

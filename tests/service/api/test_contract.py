@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -68,6 +69,20 @@ def test_a_revoked_token_stops_at_once_and_a_new_one_finds_the_old_jobs(server, 
     assert "revoked" in problem(ann.get("/v1/jobs"), 401)
     ann.headers["Authorization"] = f"Bearer {server.create_token(ann.name)}"
     assert ann.read(job) == job
+
+
+def test_revoking_a_token_ends_its_event_streams_and_waits(server, ann, gate):
+    with gate.closed(), ThreadPoolExecutor() as pool:
+        job = ann.submit(small_model())
+        gate.next_child()
+        waiting = pool.submit(ann.get, job["links"]["self"], params={"wait": PATIENCE})
+        with ann.stream("GET", job["links"]["events"]) as stream:
+            lines = stream.iter_lines()
+            assert any('"running"' in line for line in lines)
+            with server.settings_in_force():
+                revoke_token(ann.name)
+            assert not any('"succeeded"' in line for line in lines)
+        assert "revoked" in problem(waiting.result(), 401)
 
 
 def test_cors_admits_only_the_named_origin_and_covers_errors(server):

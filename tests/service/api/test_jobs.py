@@ -1,3 +1,4 @@
+import csv
 import hashlib
 import io
 import json
@@ -6,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
+import onnx
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -78,7 +81,7 @@ def test_an_exported_quant_scheme_can_be_sent_back_and_borrowed(ann):
 def test_the_cache_goes_by_content_within_one_user(ann, bob):
     model = small_model()
     first = ann.compile(model, DATA)
-    renamed = ann.submit(model, [("c.NPY", DATA[0][1]), ("d.npy", DATA[1][1])], {"target": "k230"}, name="other.onnx")
+    renamed = ann.submit(model, DATA, {"target": "k230"}, name="other.onnx")
     assert (renamed["status"], renamed["cached"], renamed["attempts"]) == ("succeeded", True, 0)
     assert not ann.compile(model, DATA[:1])["cached"]
     assert not bob.compile(model, DATA)["cached"]
@@ -158,6 +161,49 @@ def test_an_idempotency_key_gives_one_job_however_retries_race(ann, bob):
     assert bob.submit(model, headers=key)["id"] not in ids
 
 
+def test_a_retry_finds_its_job_though_what_it_borrowed_from_is_gone(ann):
+    first = ann.compile(small_model(), DATA)
+    again = {"model_id": first["model_id"], "calibration_from": first["id"], "headers": {"Idempotency-Key": "again"}}
+    job = ann.submit(**again)
+    ann.delete(first["links"]["self"])
+    assert ann.submit(**again)["id"] == job["id"]
+
+
+def test_a_download_during_a_delete_is_whole_or_refused(ann):
+    model = small_model()
+    whole = zipfile.ZipFile(io.BytesIO(ann.download(ann.compile(model, DATA), "dumps_zip"))).namelist()
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(10):
+            job = ann.submit(model, DATA)
+            replies = [pool.submit(ann.get, job["links"]["dumps_zip"]) for _ in range(3)]
+            ann.delete(job["links"]["self"])
+            for reply in (future.result() for future in replies):
+                assert reply.status_code == 404 or zipfile.ZipFile(io.BytesIO(reply.content)).namelist() == whole
+
+
+def test_a_page_of_jobs_with_long_options_is_cut_short_and_loses_none(ann):
+    ids = [ann.submit(b"", options={"output_names": [letter * 900_000]})["id"] for letter in "abcd"]
+    first = ann.get("/v1/jobs").json()
+    assert [job["id"] for job in first["items"] + ann.get(first["next"]).json()["items"]] == ids[::-1]
+
+
+def test_no_control_character_in_a_name_reaches_a_dump_or_the_log(ann, gate):
+    name = "a\r=1+1;=2\n\x1b[2J\x7f\x9b\u202e é"
+    model = onnx.load_from_string(small_model())
+    model.graph.node[0].name = model.graph.node[1].output[0] = model.graph.output[0].name = name
+    job = ann.compile(model.SerializeToString(), DATA, {"dump_quant_error": True})
+    texts = {x["name"]: ann.get(x["url"]).text for x in ann.get(job["links"]["dumps"]).json()["items"]}
+    assert all(text.replace("\n", "").isprintable() and "\n\\u001b" not in text for text in texts.values())
+    assert name in [entry["Name"] for entry in json.loads(texts["QuantScheme.json"])["Outputs"]]
+    for delimiter in ",;":
+        rows = list(csv.reader(io.StringIO(texts["quant_error.csv"], newline=""), delimiter=delimiter))
+        assert "é" in rows[-1][0] and not [cell for row in rows for cell in row if cell.startswith("=")]
+    with gate.closed("talk"):
+        job = ann.submit(small_model())
+        gate.next_child()
+    assert r"at the gate \x1b[2J" in ann.get(ann.finish(job)["links"]["log"]).text
+
+
 def test_pages_hold_every_job_once_even_as_more_arrive(ann):
     model = small_model()
     ids = [ann.compile(model)["id"] for _ in range(5)]
@@ -216,11 +262,12 @@ def test_a_child_that_dies_once_is_tried_again_and_twice_fails_the_job(ann, gate
     assert error["kind"] == "crash" and "signal 9" in error["message"]
 
 
-def test_a_child_has_none_of_the_servers_settings_and_a_dead_warm_parent_is_replaced(ann, gate):
+def test_a_child_has_none_of_the_servers_settings_and_a_dead_warm_parent_is_replaced(server, ann, gate):
     with gate.closed():
         job = ann.submit(small_model())
         child = gate.next_child()
         assert not [name for name in child.environ() if name.startswith(("KPUFORGE_", "AWS_"))]
+        assert "POSTGRES_PASSWORD" in psutil.Process(server.worker.process.pid).environ().keys() - child.environ()
         warm_parent = child.parent().parent()
         assert warm_parent.cmdline()[-1].endswith(".warm_parent")
         warm_parent.kill()

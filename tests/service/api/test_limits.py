@@ -1,7 +1,11 @@
 import io
 import zipfile
 
-from tests.api_users import problem, sample, small_model, wait_for_death
+import onnx
+import pytest
+
+from tests.api_users import form, problem, sample, small_model, wait_for_death
+from tests.oracle import onnx_model
 from tests.servers import eventually
 
 SETTINGS = {
@@ -17,11 +21,11 @@ SETTINGS = {
 MB = 1 << 20
 
 
-def zipped(*contents):
+def zipped(*contents, name="{}.npy"):
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         for number, content in enumerate(contents):
-            archive.writestr(f"{number}.npy", content)
+            archive.writestr(name.format(number), content)
     return [("set.zip", file.getvalue())]
 
 
@@ -49,6 +53,44 @@ def test_a_zip_that_unpacks_too_large_fails_the_job(ann):
     assert "KPUFORGE_MAX_UNZIPPED_MB" in limit_passed(
         ann.compile(small_model(), zipped(bytes(4 * MB)), status="failed")
     )
+
+
+def test_an_npz_in_a_zip_counts_as_unpacked(ann):
+    [(_, npz)] = zipped(bytes(4 * MB))
+    for field in ("calibration", "evaluation"):
+        job = ann.post("/v1/jobs", files=[*form(small_model()), (field, *zipped(npz, name="{}.NPZ"))]).json()
+        assert "KPUFORGE_MAX_UNZIPPED_MB" in limit_passed(ann.finish(job, "failed"))
+
+
+def test_what_a_mac_adds_counts_as_no_file(ann):
+    names = [name for n in range(3) for name in (f"set/{n}.npy", f"__MACOSX/set/._{n}.npy")] + ["set/.DS_Store"]
+    files = [(name, sample() if name.startswith("set") and name.endswith("npy") else b"litter") for name in names]
+    assert ann.compile(small_model(), files)["calibration_files"] == 3
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name, content in files:
+            archive.writestr(name, content)
+    ann.compile(small_model(), [("set.zip", packed.getvalue())])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Loop(turns, , x) <body = b (int64 i, bool on, float[] a) => (bool on, float[] z) { z = Sin(a) }>",
+        "y = LSTM<hidden_size = 4>(x, w, w)",
+    ],
+    ids=lambda body: body[4:8],
+)
+def test_a_loop_counts_as_unrolled(ann, body):
+    model = onnx_model(f"g (float[20,1,4] x) => (float[] y) <int64 turns = {{20}}> {{ {body} }}", w=(1, 16, 4))
+    assert "KPUFORGE_MAX_GRAPH_NODES" in limit_passed(ann.compile(model, status="failed"))
+    assert "KPUFORGE_MAX_GRAPH_NODES" in problem(ann.post("/v1/models", files={"model": ("m.onnx", model)}), 413)
+
+
+def test_a_description_too_long_to_hold_is_refused(ann):
+    model = onnx.load_from_string(small_model())
+    model.graph.input[0].name = model.graph.node[0].input[0] = "\1" * (MB // 2)
+    reply = ann.post("/v1/models", files={"model": ("m.onnx", model.SerializeToString())})
+    assert "names are very long" in problem(reply, 413)
 
 
 def test_too_large_a_graph_is_refused_by_both_routes(ann):

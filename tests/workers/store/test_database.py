@@ -1,12 +1,19 @@
-import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from sqlalchemy import text
+import sqlite3
+from pathlib import Path
 
+import pytest
+from alembic import command
+from alembic.autogenerate import compare_metadata
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from sqlalchemy import MetaData, create_engine, insert, select, text
+
+from service.api.jobs.views import view
 from workers.errors import SetupError
 from workers.settings import Settings
+from workers.store import database
 from workers.store.database import open_database
-from workers.store.tables import metadata
+from workers.store.tables import jobs, metadata
 
 
 def test_the_migrations_make_exactly_the_tables_that_the_code_uses(engine):
@@ -26,3 +33,33 @@ def test_a_wrong_database_url_is_explained_without_its_password(tmp_path, url):
     with pytest.raises(SetupError) as refusal:
         open_database(Settings(data_dir=tmp_path, database_url=url.format(tmp_path)))
     assert "secret" not in str(refusal.value)
+
+
+def test_too_old_an_sqlite_is_refused_by_its_version(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.34.1")
+    with pytest.raises(SetupError, match=r"SQLite 3\.34\.1.*3\.35 or later"):
+        open_database(Settings(data_dir=tmp_path))
+
+
+def test_the_first_releases_schema_keeps_every_row_through_the_migrations(settings):
+    url = settings.database_url or f"sqlite:///{settings.folder('database')}/kpuforge.sqlite"
+    old, first = create_engine(url.replace("postgresql:", "postgresql+psycopg:")), MetaData()
+    with old.begin() as db:
+        config = Config(attributes={"connection": db})
+        config.set_main_option("script_location", str(Path(database.__file__).with_name("migrations")))
+        command.upgrade(config, "0001")
+        first.reflect(db)
+        stated = {"status": "succeeded", "model_name": "Café.onnx", "options": {"output_names": ["\udce9"]}}
+        for table in first.sorted_tables[1:]:  # After Alembic's own. Equal texts make every reference hold.
+            plain = {x.name: {str: "1", bool: True}.get(x.type.python_type, 1) for x in table.c if not x.nullable}
+            db.execute(insert(table), plain | (stated if table.name == "jobs" else {}))
+        before = {table: db.execute(select(table)).all() for table in first.sorted_tables[1:]}
+    engine = open_database(settings)
+    with old.connect() as db:
+        assert all(rows and db.execute(select(table)).all() == rows for table, rows in before.items())
+    with engine.connect() as db:
+        job = db.execute(select(jobs)).one()
+    assert (job.search_name, job.digests, job.task) == ("café.onnx", {"model": "1"}, "compile")
+    assert '"output_names":["?"]' in view(job._asdict()).model_dump_json()
+    old.dispose(), engine.dispose()

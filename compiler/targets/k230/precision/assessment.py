@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from compiler.text import inert_cell
 from compiler.calibration.holdout import Split
 from compiler.compare import Arrays, Yardstick
 from compiler.ir.graph import Graph
@@ -23,6 +22,7 @@ from compiler.quant.statistics import Sample, variant_for
 from compiler.targets.k230.precision.accuracy import Comparison, compare_layers
 from compiler.targets.k230.precision.mixed import Bench, Raised, raise_precision
 from compiler.targets.k230.precision.quantiser import IntegerModel, Quantiser
+from compiler.text import inert_cell
 
 MIX_QUANT_COSINE = 0.999
 RESCUE_BELOW, RESCUE_COSINE = 0.99, 0.998
