@@ -1,4 +1,4 @@
-"""The server under load: python -m benchmarks.service_load {upload,clients,listing,turnaround} [--deployment team]"""
+"""The server under load: python -m benchmarks.service_load {memory,clients,listing,turnaround} [--deployment team]"""
 
 import argparse
 import asyncio
@@ -14,14 +14,21 @@ from pathlib import Path
 import httpx
 import psutil
 
+from service.client import Client
 from service.starters.example import example_files
 from tests.api_users import User, sample, small_model
 from tests.backends import DEPLOYMENTS, deployed
 from tests.job_rows import add_jobs
+from tests.oracle import onnx_model
 from tests.servers import eventually
+from workers.child.protocol import KMODEL
 from workers.limits import MB
 from workers.settings import load_settings
+from workers.store.attachments import attach
 from workers.store.database import open_database
+from workers.store.files import Blob
+from workers.store.history import change
+from workers.store.tables import jobs
 
 
 def milliseconds(action):
@@ -38,36 +45,65 @@ def summary(times):
     return f"median {statistics.median(times):.1f} ms, 95th percentile {statistics.quantiles(times, n=20)[-1]:.1f} ms"
 
 
-def upload(server, user):
-    """What 500 MB adds to the API's peak memory, as one file and as many."""
-    api = psutil.Process(server.process.pid)
-    user.submit(small_model(), [("a.npy", sample())])
-    before = api.memory_info().rss
-    print(f"API at rest: {before / MB:.0f} MB")
-    for count in (1, 500):
-        paths = [server.folder / f"{count}-{i}.bin" for i in range(count)]
-        for path in paths:
-            path.write_bytes(os.urandom(500 * MB // count))
-        files = [(path.name, path.open("rb")) for path in paths]
-        with ThreadPoolExecutor() as pool:
-            sending, peak = pool.submit(milliseconds, lambda files=files: user.submit(small_model(), files)), 0
-            while not sending.done():
+def memory(server, user):
+    """The API's peak memory through the largest and the most transfers. Its children are processes of their own."""
+    api, client = psutil.Process(server.process.pid), Client(server.url, user.token, timeout=900)
+    user.post(user.submit(small_model())["links"]["cancel"])
+    print(f"At rest: {api.memory_info().rss / MB:.0f} MB")
+
+    def measure(what, action, times=1):
+        with ThreadPoolExecutor(times) as pool:
+            running, peak, began = [pool.submit(action, n) for n in range(times)], 0, time.perf_counter()
+            while not all(future.done() for future in running):
                 peak = max(peak, api.memory_info().rss)
                 time.sleep(0.005)
-        print(f"500 MB in {count} files: +{(peak - before) / MB:.0f} MB, {sending.result() / 1000:.1f} s")
+        print(f"{what}: {peak / MB:.0f} MB, {time.perf_counter() - began:.1f} s", flush=True)
+        return [future.result() for future in running]
+
+    def random_file(name, megabytes):
+        (path := server.folder / name).parent.mkdir(exist_ok=True)
+        with path.open("wb") as file:
+            file.writelines(os.urandom(MB) for _ in range(megabytes))
+        return path
+
+    def drain(path):
+        with user.stream("GET", path) as reply:
+            return sum(map(len, reply.raise_for_status().iter_raw()))
+
+    huge, many = random_file("huge.onnx", 2300), [random_file(f"many/{n}.bin", 10) for n in range(50)]
+    small = server.folder / "small.onnx"
+    small.write_bytes(small_model())
+    [job] = measure("A model of 2,300 MB, up", lambda _: client.submit(huge))
+    huge.unlink()
+    with server.database() as db:  # No test model is so large, so the upload stands in for its own kmodel.
+        attach(db, job.id, {"result": [Blob(KMODEL, job.digests["model"], 2300 * MB)]})
+        change(db, jobs.c.id == job.id, status="succeeded")
+    assert measure("A kmodel of 2,300 MB, down", lambda _: drain(f"{job.links.self}/kmodel")) == [2300 * MB]
+    client.delete(job)
+    for job in measure("50 uploads of 10 MB at once", lambda n: client.submit(small, None, many[n]), 50):
+        client.delete(job)
+
+    server.add_worker(1)
+    text = "g (float[1,3,1080,1920] x) => (float[1,3,1080,1920] y) { y = Sin(x) }"
+    links = user.compile(onnx_model(text))["links"]
+    [size, *_] = measure("10 bundles of a 1080p model at once", lambda _: drain(links["bundle"]), 10)
+    print(f"Each is {size / MB:.0f} MB")
+    text = "g (float[1,2048] x) => (float[1,2048] y) { y = MatMul(x, w) }"
+    links = user.compile(onnx_model(text, w=(2048, 2048)))["links"]
+    measure("50 kmodels of 16 MB at once", lambda _: drain(links["kmodel"]), 50)
 
 
 def clients(server, user):
     """Status reads while 200 clients wait on 200 jobs: first queued, then being compiled."""
-    jobs = [user.submit(small_model(), [("a.npy", sample())]) for _ in range(200)]
-    path = jobs[0]["links"]["self"]
+    queued = [user.submit(small_model(), [("a.npy", sample())]) for _ in range(200)]
+    path = queued[0]["links"]["self"]
     print("Idle:", summary(read_times(user, path)))
 
     async def follow_all():
         limits = httpx.Limits(max_connections=None)
         async with httpx.AsyncClient(base_url=server.url, headers=user.headers, timeout=None, limits=limits) as http:
-            waits = [http.get(job["links"]["self"], params={"wait": 600}) for job in jobs[::2]]
-            return await asyncio.gather(*waits, *(http.get(job["links"]["events"]) for job in jobs[1::2]))
+            waits = [http.get(job["links"]["self"], params={"wait": 600}) for job in queued[::2]]
+            return await asyncio.gather(*waits, *(http.get(job["links"]["events"]) for job in queued[1::2]))
 
     with ThreadPoolExecutor() as pool:
         following = pool.submit(asyncio.run, follow_all())
@@ -155,7 +191,7 @@ def turnaround(server, user):
 
 
 def main():
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (upload, clients, listing, turnaround)}
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (memory, clients, listing, turnaround)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--deployment", choices=DEPLOYMENTS, default="embedded")

@@ -89,8 +89,7 @@ class Server(Process):
 
     def start(self):
         """After a kill, on the same port."""
-        code = f"from service.api.server import serve; serve(port={self.port}, workers={self.workers})"
-        self.command = [sys.executable, "-c", code]
+        self.command = [sys.executable, "-m", "service.cli", "serve", "--port", self.port, "--workers", self.workers]
         super().start()
         self.port = int(self.until_it_prints(r"serving on http://127.0.0.1:(\d+)\n")[1])
         self.url = f"http://127.0.0.1:{self.port}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -12,6 +12,8 @@ from compiler.ir.graph import Node
 
 _NODES_PER_STEP = 16
 """About what one time step of a recurrent layer is unrolled to."""
+_MOST_FOR_ONE_OP = 8
+"""An op that is spelt with so few, as a convolution and its bias are, still counts as one."""
 _most: ContextVar[float] = ContextVar("most_nodes", default=math.inf)
 
 
@@ -35,13 +37,20 @@ class NodeCount:
 
     def __init__(self, stated: int) -> None:
         self._count = 0
-        if stated > _most.get():
-            raise TooManyNodes(stated)
+        self._grow(stated)
 
-    def add(self, node: Node) -> None:
-        if node.op in RECURRENT and isinstance(steps := node.inputs[0].shape[0], int) and steps <= MAX_STEPS:
-            self._count += steps * _NODES_PER_STEP
-        elif node.inputs:
-            self._count += 1
+    def add(self, built: Iterable[Node]) -> None:
+        """All that one of the stated nodes has become."""
+        if (size := sum(map(_unrolled_size, built))) > _MOST_FOR_ONE_OP:
+            self._grow(size - 1)
+
+    def _grow(self, more: int) -> None:
+        self._count += more
         if self._count > _most.get():
             raise TooManyNodes(self._count)
+
+
+def _unrolled_size(node: Node) -> int:
+    if node.op in RECURRENT and isinstance(steps := node.inputs[0].shape[0], int) and steps <= MAX_STEPS:
+        return steps * _NODES_PER_STEP
+    return int(bool(node.inputs))

@@ -106,10 +106,10 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
         elif all(name in values for name in node.inputs if name):
             try:
                 built = source.build(node, [values[name] if name else None for name in node.inputs])
-                for new in post_order(filter(None, built), sound):
+                count.add(fresh := list(post_order(filter(None, built), sound)))
+                for new in fresh:
                     soundness.check(new)
                     sound.add(new)
-                    count.add(new)
             except soundness.SpoiltWeight as error:
                 names = quoted(_spoilt_constants(source, node, values))
                 reason = f"there is {error} in its weights ({names}). Training diverged, or a conversion overflowed: "

@@ -1,11 +1,15 @@
 import socket
 import threading
+import zipfile
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import onnx
 import pytest
 
 from compiler import compile_model
 from service.client import Client, JobCancelled, JobFailed, NotAuthorised, NotFound, Refused, Unreachable
+from service.sending import model_part
 from tests.servers import running_server, server  # noqa: F401
 from tests.user_files import FRAMES, example, save_convolution  # noqa: F401
 
@@ -54,6 +58,48 @@ def test_a_folder_compiles_to_the_same_bytes_as_it_does_locally(client, example)
     assert shown == sorted(shown) and shown[-1] == 1
 
 
+def test_external_data_travels_with_its_model_and_nothing_else_does(client, small, tmp_path):
+    expected, model = compile_model(small).kmodel, onnx.load(small)
+    (folder := tmp_path / "export" / "weights").mkdir(parents=True)
+    path, location = folder.parent / "m.onnx", f"weights/{'é' * 70}.data"
+    onnx.save(model, path, save_as_external_data=True, location=location, size_threshold=0)
+    (folder.parent / "tokenizer.json").write_text("{}")
+    with ExitStack() as resources:
+        assert zipfile.ZipFile(model_part(path, resources)[1][1]).namelist() == ["model.onnx", location]
+    job = client.wait(client.submit(path))
+    client.save(job, tmp_path / "m.kmodel")
+    assert (job.model_name, (tmp_path / "m.kmodel").read_bytes()) == ("m.onnx", expected)
+
+    model.graph.initializer[0].external_data[0].value = "../small.onnx"
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(JobFailed, match="outside its own folder"):
+        client.wait(client.submit(path))
+
+
+def test_a_decoder_takes_its_tokenizer_along(tmp_path):
+    path = save_convolution(tmp_path / "decoder.onnx", names=("past_key_values.0.key", "middle", "logits"))
+    (tmp_path / "Tokenizer.JSON").write_text("{}")
+    with ExitStack() as resources:
+        assert zipfile.ZipFile(model_part(path, resources)[1][1]).namelist() == ["model.onnx", "Tokenizer.JSON"]
+
+
+def test_a_download_that_is_cut_off_leaves_no_file(tmp_path):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(replies.pop(0))
+
+    whole = b"HTTP/1.0 200 OK\r\nContent-Length: 6\r\n\r\nkmodel"
+    replies = [whole[:-2], whole[:-2], whole]
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        with pytest.raises(Unreachable):
+            Client(f"http://127.0.0.1:{site.server_port}", retries=0).save("job", tmp_path / "saved")
+        assert not list(tmp_path.iterdir())
+        Client(f"http://127.0.0.1:{site.server_port}").save("job", tmp_path / "saved")
+        site.shutdown()
+    assert (tmp_path / "saved").read_bytes() == b"kmodel"
+
+
 def test_a_submission_whose_answers_are_lost_makes_one_job(client, faulty_proxy, tmp_path):
     faulty_proxy.faults = ["hang up", 503, 429]
     job = Client(faulty_proxy.url).submit(save_convolution(tmp_path / "retried.onnx"))
@@ -96,7 +142,7 @@ def test_tokens_paging_and_waiting_through_a_restart(tmp_path, small, monkeypatc
         monkeypatch.setenv("KPUFORGE_TOKEN", idle.create_token("ann"))
         with pytest.raises(NotAuthorised):
             Client(idle.url, "kpf_wrong").submit(small)
-        client = Client(idle.url, retries=9)
+        client = Client(idle.url, retries=1)
         jobs = [client.submit(small) for _ in range(52)]
         client.delete(jobs.pop())
         assert [job.id for job in client.jobs("queued")] == [job.id for job in reversed(jobs)]
@@ -104,8 +150,7 @@ def test_tokens_paging_and_waiting_through_a_restart(tmp_path, small, monkeypatc
         def restart_and_cancel(stage, fraction):
             if stage == "queued":
                 idle.kill()
-                idle.start()
-                client.cancel(jobs[0])
+                threading.Thread(target=lambda: (idle.start(), Client(idle.url).cancel(jobs[0]))).start()
 
         with pytest.raises(JobCancelled):
             client.wait(jobs[0], restart_and_cancel)

@@ -104,7 +104,8 @@ def _run(task: tasks.Perform, request: Request, send: tasks.Send) -> None:
     for stream in (sys.stdout, sys.stderr):
         os.dup2(output, stream.fileno())
     faulthandler.enable()
-    os.nice(5)  # The API stays quick on a machine that it shares with compiles.
+    if request.task == "compile":
+        os.nice(5)  # Whatever a client is waiting for stays quick on a machine that it shares with compiles.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # The supervisor watches resident memory. This stops a single huge allocation between two of its looks.
     ceiling = psutil.Process().memory_info().vms + 2 * request.limits.max_job_memory_mb * MB

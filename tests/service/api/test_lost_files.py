@@ -50,16 +50,17 @@ def test_storage_check_lists_what_is_lost_and_clears_only_what_is_of_no_use(serv
 
     own_data = sample(77)
     ruined, lacks_data = ann.compile(small_model(), DATA), ann.compile(small_model(), [("a.npy", own_data)])
-    lacks_dump = ann.compile(small_model(relus=3))  # Or it would share its dumps with the others.
+    lacks_dump = ann.compile(small_model(relus=5))  # Or it would share its dumps with the others.
     unused = ann.post("/v1/models", files={"model": ("unused.onnx", small_model())}).json()
-    dump = ann.get(lacks_dump["links"]["dumps"]).json()["items"][-1]
-    for lost in (dump["sha256"], digest(own_data), unused["sha256"]):
+    dumps = ann.get(lacks_dump["links"]["dumps"]).json()["items"]
+    for lost in (dumps[0]["sha256"], digest(own_data), unused["sha256"]):
         storage.remove(lost)
     (tmp_path / "rotten").write_bytes(bytes(len(kmodel := ann.download(ruined, "kmodel"))))
     storage.write(digest(kmodel), tmp_path / "rotten")
 
     kept = {(lacks_data["id"], ann.name, "calibration", "a.npy")}
-    missing = {(lacks_dump["id"], ann.name, "dump", dump["name"]), ("-", ann.name, "model", "unused.onnx")} | kept
+    missing = {(lacks_dump["id"], ann.name, "dump", x["name"]) for x in dumps if x["sha256"] == dumps[0]["sha256"]}
+    missing |= {("-", ann.name, "model", "unused.onnx")} | kept
     assert check(status=1) == missing
     assert check("--clear", "--read-all", status=0) == missing | {(ruined["id"], ann.name, "result", "model.kmodel")}
     assert check(status=0) == kept
