@@ -169,7 +169,7 @@ def run_worker(concurrency: int | None = None, data_dir: Path | None = None) -> 
     configure_logging(settings)
     engine = open_database(settings)
     supervisor = Supervisor()
-    worker = Worker(settings, engine, FileStore(settings, engine), supervisor)
+    worker = Worker(settings, engine, FileStore(settings, engine, may_be_new=False), supervisor)
     signalled = threading.Event()
     on_stop_signal(signalled.set)
     # With no Redis, no message reaches another process. But the database is then on this machine, and cheap to ask.

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from service.zips import Streamed
 from workers.limits import MB
 
-_PIECE_BYTES = MB // 4
+_PIECE_BYTES = MB // 8
 
 
 class Download(StreamingResponse):

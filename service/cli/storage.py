@@ -33,7 +33,7 @@ def check(
 
     settings = load_settings(data_dir=data_dir)
     engine = open_database(settings)
-    store = FileStore(settings, engine)
+    store = FileStore(settings, engine, may_be_new=False)
     try:
         store.storage.check()
         losses = lost_files.find_losses(engine, store, read_all)

@@ -16,7 +16,6 @@ from typing import Any
 from sqlalchemy import Engine, bindparam, delete, exists, select, update
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
-from workers.limits import MB
 from workers.outages import Away
 from workers.settings import Settings
 from workers.store.database import Now, upsert
@@ -26,7 +25,6 @@ from workers.store.tables import files, job_files, models
 ABANDONED_SECONDS = 24 * 3600
 """After this long, a pin or a scratch folder belongs to a process that was killed."""
 
-_READ_BYTES, _FETCH_BYTES = MB // 2, 4 * MB
 _COLLECT_SECONDS = 2
 _TRANSFERS_AT_ONCE = 4
 
@@ -61,10 +59,10 @@ class LocalBlob(Blob):
 class FileStore:
     """A call that needs the storage raises Away if that does not answer, and FileLost if it lacks the file."""
 
-    def __init__(self, settings: Settings, engine: Engine) -> None:
+    def __init__(self, settings: Settings, engine: Engine, may_be_new: bool = True) -> None:
         self._engine = engine
         self._scratch_root = settings.folder("scratch")
-        self.storage = open_storage(settings)
+        self.storage = open_storage(settings, may_be_new)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -102,12 +100,13 @@ class FileStore:
                     db.execute(unpin, [{"pinned": blob.digest} for blob in distinct])
                 self.collect([blob.digest for blob in distinct])
 
-    def chunks(self, blob: Blob, size: int = _READ_BYTES) -> Iterator[bytes]:
+    def chunks(self, blob: Blob) -> Iterator[bytes]:
         """The last comes only once the whole has its hash, so nobody gets all of a damaged file."""
-        digest = hashlib.sha256()
-        for start in range(0, blob.size, size):
-            digest.update(chunk := self.read_at(blob, start, size))
-            if start + size >= blob.size and digest.hexdigest() != blob.digest:
+        digest, left = hashlib.sha256(), blob.size
+        for chunk in self.storage.read(blob.digest, blob.size):
+            digest.update(chunk)
+            left -= len(chunk)
+            if not left and digest.hexdigest() != blob.digest:
                 self.storage.remove(blob.digest)  # Or it would pass for a good copy when the same file comes again.
                 raise FileLost
             yield chunk
@@ -115,26 +114,13 @@ class FileStore:
     def read(self, blob: Blob) -> bytes:
         return b"".join(self.chunks(blob))
 
-    def read_at(self, blob: Blob, start: int, count: int) -> bytes:
-        """Fewer only at the file's end."""
-        if (count := min(count, blob.size - start)) <= 0:
-            return b""
-        try:
-            chunk = self.storage.read(blob.digest, start, count)
-        except OSError as error:
-            # To S3, reading past the end of a file that was cut short is an error.
-            raise (error if isinstance(error, TimeoutError) or self.holds([blob]) else FileLost()) from None
-        if len(chunk) < count:
-            raise FileLost
-        return chunk
-
     def fetch(self, blobs: Mapping[str, Blob], folder: Path) -> None:
         """Copies files to the given paths within the folder."""
 
         def copy(path: str) -> None:
             (folder / path).parent.mkdir(exist_ok=True)
             with (folder / path).open("wb") as file:
-                file.writelines(self.chunks(blobs[path], _FETCH_BYTES))
+                file.writelines(self.chunks(blobs[path]))
 
         _transfer(copy, blobs)
 

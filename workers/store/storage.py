@@ -8,13 +8,14 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import fsspec
+from fsspec.asyn import sync
 
 from workers.errors import SetupError, is_disk_full
 from workers.limits import MB
@@ -26,15 +27,21 @@ _Result = TypeVar("_Result")
 _CALL_SECONDS = 10
 _LEAST_BYTES_A_SECOND = MB // 8
 _TRIES, _PAUSE_SECONDS = 3, 0.1
-_PART_BYTES = 8 * MB
+_PART_BYTES = 5 * MB
+"""The least that S3 takes. Its 10,000 parts then hold 48 GB."""
 _PARTS_AT_ONCE = 3
-_SMALL_BYTES = MB // 4
+_PIECE_BYTES = MB // 8
 _MARK = ".kpuforge"
 """Lies in the folder. Without it, a disk that is no longer mounted would look as if every file were lost."""
 
 
 class FileLost(Exception):
     """The storage answers, but the file is missing from it, or damaged."""
+
+
+class _Reader(NamedTuple):
+    read: Callable[[int], bytes]
+    close: Callable[[], object]
 
 
 class Storage:
@@ -53,8 +60,29 @@ class Storage:
         """Raises Away unless a file can be written and read back."""
         self._proof.check()
 
-    def read(self, name: str, start: int, count: int) -> bytes:
-        return self._call(lambda: self._fs.cat_file(self._path(name), start=start, end=start + count), count)
+    def read(self, name: str, size: int) -> Iterator[bytes]:
+        """The file's first `size` bytes, a piece at a time. After a fault it goes on from where it was."""
+        done = 0
+        opened: list[_Reader] = []
+
+        def read_on() -> bytes:
+            reader = opened.pop() if opened else self._open(self._path(name), done)
+            with ExitStack() as on_error:
+                on_error.callback(reader.close)
+                piece = reader.read(min(_PIECE_BYTES, size - done))
+                on_error.pop_all()
+            opened.append(reader)
+            return piece
+
+        try:
+            while done < size:
+                if not (piece := self._call(read_on)):
+                    raise FileLost
+                done += len(piece)
+                yield piece
+        finally:
+            for reader in opened:
+                reader.close()
 
     def size(self, name: str) -> int | None:
         with suppress(FileLost):
@@ -79,6 +107,9 @@ class Storage:
     def partial_folders(self) -> list[Path]:
         """Of writes that are under way, or whose process was killed."""
         return []
+
+    def _open(self, path: str, start: int) -> _Reader:
+        raise NotImplementedError
 
     def _ping(self) -> None:
         raise NotImplementedError
@@ -115,10 +146,11 @@ class Storage:
 
 
 class _Folder(Storage):
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, may_be_new: bool) -> None:
         super().__init__(fsspec.filesystem("file", auto_mkdir=True), root)
         Path(root).mkdir(parents=True, exist_ok=True)
-        if not Path(root, _MARK).exists():
+        # The first release left no mark, so files vouch for a folder too.
+        if not Path(root, _MARK).exists() and (may_be_new or any(Path(root).glob("??"))):
             Path(root, _MARK).touch()
 
     def write(self, name: str, source: Path) -> None:
@@ -141,6 +173,11 @@ class _Folder(Storage):
     def partial_folders(self) -> list[Path]:
         return self._call(lambda: list(Path(self.root).glob("partial-*")))
 
+    def _open(self, path: str, start: int) -> _Reader:
+        file = Path(path).open("rb", buffering=0)  # noqa: SIM115
+        file.seek(start)
+        return _Reader(file.read, file.close)
+
     def _ping(self) -> None:
         Path(self.root, _MARK).read_bytes()
 
@@ -148,7 +185,7 @@ class _Folder(Storage):
 class _Bucket(Storage):
     def __init__(self, root: str) -> None:
         # No retries below ours: one that ran on after its caller had gone could remove a file that is in use again.
-        config = {"retries": {"total_max_attempts": 1}, "read_timeout": _CALL_SECONDS, "max_pool_connections": 128}
+        config = {"retries": {"total_max_attempts": 1}, "read_timeout": _CALL_SECONDS, "max_pool_connections": 999}
         # Other machines add and remove files, so a remembered listing would lie.
         fs = fsspec.filesystem("s3", config_kwargs=config, use_listings_cache=False, skip_instance_cache=True)
         fs.retries = 1
@@ -164,7 +201,7 @@ class _Bucket(Storage):
             request = partial(self._fs.call_s3, method, Bucket=bucket, Key=key, **arguments)
             return self._call(request, size if method.startswith("complete") else len(arguments.get("Body", b"")))
 
-        if size <= _SMALL_BYTES:
+        if size <= _PIECE_BYTES:
             s3("put_object", Body=source.read_bytes())
         elif size <= _PART_BYTES:
             with self._buffers:
@@ -183,19 +220,26 @@ class _Bucket(Storage):
                     s3("abort_multipart_upload", **upload)
                 raise
 
+    def _open(self, path: str, start: int) -> _Reader:
+        """One request for all the rest. The driver's own files make one for each block, and hold that block."""
+        bucket, _, key = path.partition("/")
+        rest = {"Range": f"bytes={start}-"} if start else {}
+        body, loop = self._fs.call_s3("get_object", Bucket=bucket, Key=key, **rest)["Body"], self._fs.loop
+        return _Reader(partial(sync, loop, body.read), partial(loop.call_soon_threadsafe, body.close))
+
     def _ping(self) -> None:
         self._fs.call_s3("head_bucket", Bucket=self.root.partition("/")[0])
 
 
-def open_storage(settings: Settings) -> Storage:
-    """Raises SetupError."""
+def open_storage(settings: Settings, may_be_new: bool = True) -> Storage:
+    """Unless it may be new, an empty shared folder is taken for one that is not mounted yet. Raises SetupError."""
     url = settings.storage_url or str(settings.folder("files"))
     scheme, _, place = url.rpartition("://")
     try:
         if scheme in ("s3", "s3a"):
             return _Bucket(place.strip("/"))
         if scheme in ("", "file"):
-            return _Folder(str(Path(place).expanduser().absolute()))
+            return _Folder(str(Path(place).expanduser().absolute()), may_be_new or not settings.storage_url)
         cause = f'it begins with "{scheme}"'
     except ImportError:
         raise SetupError('S3 storage needs its driver: in the checkout, pip install ".[server]".') from None

@@ -25,7 +25,7 @@ from workers.store.files import LocalBlob
 _MAX_TEXT_BYTES = MB
 _MAX_NAME_BYTES = 160
 _MAX_FOLDERS = 8
-_PIECE_BYTES = MB // 2
+_PIECE_BYTES = MB // 4
 _LITTER = re.compile(r"(^|[/\\])(__macosx[/\\].*|\._[^/\\]*|\.ds_store|thumbs\.db|desktop\.ini)$", re.IGNORECASE)
 """What a Mac or Windows leaves in a folder. It is dropped, and is not counted."""
 _PARTS_PER_FILE = 3

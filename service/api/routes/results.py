@@ -107,7 +107,11 @@ def get_log(job: FoundJob, server: Server) -> Response:
         lines.append(f"{datetime.fromtimestamp(event.at, UTC):%F %T.%f}"[:-3] + f"Z {event.status:9} {what}".rstrip())
     if output := _files(server, job, "result").get(protocol.OUTPUT):
         try:
-            lines += server.store.read_at(output, 0, MB).decode(errors="replace").splitlines()
+            lines += (
+                b"".join(server.store.storage.read(output.digest, min(output.size, MB)))
+                .decode(errors="replace")
+                .splitlines()
+            )
         except FileLost:
             lines.append("What the compiler printed is missing from the server's storage.")
     if error := view(job._asdict()).error:

@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 from sqlalchemy import select, update
 
+from tests.backends import S3, Relay, shared
 from tests.job_rows import add_jobs
 from tests.servers import eventually
 from workers import outages
@@ -50,7 +51,7 @@ def test_a_file_comes_back_unchanged_by_every_way_of_reading(engine, store, tmp_
     kept = keep(engine, store, *add_jobs(engine, "ann"), content)
     store.fetch({"1/copy": kept}, tmp_path)
     assert store.read(kept) == (tmp_path / "1/copy").read_bytes() == content
-    assert store.read_at(kept, 5, 3) == content[5:8] and store.holds([kept])
+    assert store.holds([kept])
     store.storage.prove()
 
 
@@ -117,7 +118,7 @@ def test_expiry_takes_only_what_is_old_finished_and_unshared(settings, engine, s
     old = add_jobs(engine, "ann", 2, status="succeeded", finished_at=long_ago)
     [recent] = add_jobs(engine, "ann", status="succeeded", finished_at=time.time())
     [waiting] = add_jobs(engine, "ann", created_at=long_ago)
-    own, shared = keep(engine, store, old[0], b"own"), keep(engine, store, old[1], b"shared")
+    own, common = keep(engine, store, old[0], b"own"), keep(engine, store, old[1], b"shared")
     keep(engine, store, waiting, b"shared")
     with engine.begin() as db:
         db.execute(update(files).values(pins=1, pinned_at=long_ago))  # As a killed writer leaves them.
@@ -127,4 +128,17 @@ def test_expiry_takes_only_what_is_old_finished_and_unshared(settings, engine, s
         assert (abandoned.exists(), in_use.exists()) == (False, True)
     with engine.connect() as db:
         assert set(db.scalars(select(jobs.c.id))) == {recent, waiting}
-    assert is_gone(store, own) and store.read(shared) == b"shared"
+    assert is_gone(store, own) and store.read(common) == b"shared"
+
+
+def test_a_read_from_s3_goes_on_where_its_connection_broke(tmp_path, monkeypatch):
+    relay, content = Relay(shared(S3)), random.Random(0).randbytes(30 << 20)
+    for name, value in shared(S3).env.items():
+        monkeypatch.setenv(name, relay.instead_of(value))
+    engine = open_database(settings := Settings(data_dir=tmp_path, storage_url=shared(S3).new_url()))
+    store = FileStore(settings, engine)
+    chunks = store.chunks(keep(engine, store, *add_jobs(engine, "ann"), content))
+    first = next(chunks)
+    relay.kill(), relay.start()
+    assert first + b"".join(chunks) == content
+    relay.kill()
