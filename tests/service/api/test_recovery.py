@@ -54,7 +54,8 @@ def test_a_job_outlives_the_api_and_each_way_of_losing_its_worker(server, ann, g
 def test_a_worker_that_cannot_reach_the_files_takes_no_job_and_readiness_says_so(server, ann, add_worker, tmp_path):
     job = ann.submit(small_model())
     add_worker(storage_url=tmp_path / "not mounted")
-    eventually(lambda: "cannot reach the storage, and take no jobs: 1" in problem(server.http.get("/readyz"), 503))
+    unready = "No answer from: worker. Workers that cannot reach the storage, and take no jobs: 1."
+    eventually(lambda: server.http.get("/readyz").json().get("detail") == unready)
     assert ann.read(job, wait=2)["attempts"] == 0
     add_worker()
     assert ann.finish(job)["attempts"] == 1
