@@ -114,7 +114,7 @@ class Client:
     ) -> Job:
         """Queues a compile. `calibration` is files, folders or zips. Of a list or data.yaml, what it names is sent.
 
-        A model's external data goes with it, and so does a language model's tokenizer.json.
+        A model's external data goes with it.
         `evaluation` is a data.yaml, a folder or a zip, on which the report gives the task's own metric.
         """
         values = options.model_dump(exclude_unset=True) if isinstance(options, CompileOptions) else dict(options or {})

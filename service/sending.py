@@ -20,8 +20,6 @@ Part = tuple[str, tuple[str | None, Any]]
 
 _LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x0f])")
 """How ONNX spells the entry that names a tensor's external data, up to the name's length."""
-_CACHE_INPUT = re.compile(rb"past_key_values\.0|past_0|past_key_0")
-_TOKENIZER = "tokenizer.json"
 
 
 class _Unopened(io.RawIOBase):
@@ -53,7 +51,7 @@ def file_part(field: str, path: Path) -> Part:
 
 
 def model_part(path: Path, resources: ExitStack) -> Part:
-    """A model that needs files which lie beside it travels in a zip with them."""
+    """A model that has external data travels in a zip with it."""
     if not (neighbours := _neighbours(path)):
         return file_part("model", path)
     packed = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -73,7 +71,6 @@ def _neighbours(model: Path) -> dict[str, Path]:
             data[found.end() : found.end() + _length(found[1])].decode(errors="replace").replace("\\", "/")
             for found in _LOCATION.finditer(data)
         }
-        names |= {x.name for x in model.parent.iterdir() if x.name.lower() == _TOKENIZER and _CACHE_INPUT.search(data)}
     folder = model.parent.resolve()
     paths = ((folder / name).resolve() for name in sorted(names) if name.isprintable())
     # Any other is left for the server to name as missing, or as outside the model's folder.

@@ -88,7 +88,7 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
     result = Translation(source, list(output_names) or [y.name for y in source.outputs])
     if not result.output_names:
         raise CompileError("The model has no outputs. Export it again, or set output_names.")
-    values = result.values
+    values, count = result.values, NodeCount(len(source.nodes))
     for x in source.inputs:
         if x.name in shapes:
             try:
@@ -99,7 +99,6 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
             except InvalidNode as error:
                 raise CompileError(f'Input "{x.name}": {error}.') from None
     sound: set[Node] = set()
-    count = NodeCount(len(source.nodes))
     for node in _needed_nodes(source, result.output_names, values):
         if node.refusal:
             result.failures.append(Failure(node, node.refusal, unsupported=True))

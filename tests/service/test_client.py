@@ -63,7 +63,7 @@ def test_external_data_travels_with_its_model_and_nothing_else_does(client, smal
     (folder := tmp_path / "export" / "weights").mkdir(parents=True)
     path, location = folder.parent / "m.onnx", f"weights/{'é' * 70}.data"
     onnx.save(model, path, save_as_external_data=True, location=location, size_threshold=0)
-    (folder.parent / "tokenizer.json").write_text("{}")
+    (folder.parent / "notes.txt").write_text("{}")
     with ExitStack() as resources:
         assert zipfile.ZipFile(model_part(path, resources)[1][1]).namelist() == ["model.onnx", location]
     job = client.wait(client.submit(path))
@@ -74,13 +74,6 @@ def test_external_data_travels_with_its_model_and_nothing_else_does(client, smal
     path.write_bytes(model.SerializeToString())
     with pytest.raises(JobFailed, match="outside its own folder"):
         client.wait(client.submit(path))
-
-
-def test_a_decoder_takes_its_tokenizer_along(tmp_path):
-    path = save_convolution(tmp_path / "decoder.onnx", names=("past_key_values.0.key", "middle", "logits"))
-    (tmp_path / "Tokenizer.JSON").write_text("{}")
-    with ExitStack() as resources:
-        assert zipfile.ZipFile(model_part(path, resources)[1][1]).namelist() == ["model.onnx", "Tokenizer.JSON"]
 
 
 def test_a_download_that_is_cut_off_leaves_no_file(tmp_path):

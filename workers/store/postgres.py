@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Generator
 from typing import Any
 
 import psycopg
@@ -20,15 +21,20 @@ _IDLE_TRANSACTION_SECONDS = 30
 class _Connection(psycopg.Connection[Any]):
     """A server's own `statement_timeout` is no use when it is the server that hangs."""
 
-    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        deadline = time.monotonic() + STATEMENT_SECONDS
-        try:
-            return super().wait(gen, interval, STATEMENT_SECONDS)
-        except psycopg.OperationalError:
-            if time.monotonic() < deadline:
-                raise
-            self.close()  # The reply may still come, and would pass for the next statement's.
-            raise psycopg.OperationalError(f"no answer within {STATEMENT_SECONDS} s") from None
+    def wait(self, gen: Any, *arguments: Any, **keywords: Any) -> Any:
+        return super().wait(self._until_deadline(gen), *arguments, **keywords)
+
+    def _until_deadline(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """The driver resumes its steps ten times a second, whether or not the socket is ready."""
+        deadline, ready = time.monotonic() + STATEMENT_SECONDS, None
+        while True:
+            try:
+                wanted = steps.send(ready)
+            except StopIteration as end:
+                return end.value
+            if not (ready := (yield wanted)) and time.monotonic() > deadline:
+                self.close()  # The reply may still come, and would pass for the next statement's.
+                raise psycopg.OperationalError(f"no answer within {STATEMENT_SECONDS} s")
 
 
 def engine_with_deadlines(url: URL, **settings: Any) -> Engine:

@@ -7,11 +7,13 @@ from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, create_engine, insert, select, text
+from sqlalchemy.exc import OperationalError
 
 from service.api.jobs.views import view
+from tests.backends import Postgres, shared
 from workers.errors import SetupError
 from workers.settings import Settings
-from workers.store import database
+from workers.store import database, postgres
 from workers.store.database import open_database
 from workers.store.tables import jobs, metadata
 
@@ -63,3 +65,14 @@ def test_the_first_releases_schema_keeps_every_row_through_the_migrations(settin
     assert (job.search_name, job.digests, job.task) == ("café.onnx", {"model": "1"}, "compile")
     assert '"output_names":["?"]' in view(job._asdict()).model_dump_json()
     old.dispose(), engine.dispose()
+
+
+def test_a_statement_to_a_frozen_postgresql_fails_and_its_late_reply_goes_to_no_other(tmp_path, monkeypatch):
+    engine = open_database(Settings(data_dir=tmp_path, database_url=shared(Postgres).new_url()))
+    with engine.connect() as db, shared(Postgres).frozen(), monkeypatch.context() as patch:
+        patch.setattr(postgres, "STATEMENT_SECONDS", 0.3)
+        with pytest.raises(OperationalError, match="no answer within"):
+            db.scalar(text("SELECT 1"))
+    with engine.connect() as db:
+        assert db.scalar(text("SELECT 2")) == 2
+    engine.dispose()
