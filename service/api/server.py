@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import socket
 import sys
 from pathlib import Path
@@ -13,10 +14,13 @@ from service.api.accounts.tokens import token_required
 from service.api.app import create_app
 from service.api.context import Context
 from workers.errors import SetupError
+from workers.limits import MB
 from workers.logs import configure_logging
 from workers.runner import Worker, on_stop_signal
 from workers.settings import load_settings
 from workers.store.cache import compiler_build
+
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 
 class _HttpServer(uvicorn.Server):
@@ -46,6 +50,7 @@ def serve(host: str = "127.0.0.1", port: int = 8230, data_dir: Path | None = Non
     """
     settings = load_settings(data_dir=data_dir, concurrency=workers)
     configure_logging(settings)
+    _return_freed_memory()
     context = Context(settings)
     with context.engine.connect() as db:
         if not is_loopback(host) and not token_required(db):
@@ -70,6 +75,13 @@ def serve(host: str = "127.0.0.1", port: int = 8230, data_dir: Path | None = Non
         if worker:
             worker.stop()
         context.supervisor.close()
+
+
+def _return_freed_memory() -> None:
+    """Left to itself, glibc keeps the buffers of past transfers, in a pool of its own for each of many threads."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 2)
+        mallopt(_M_MMAP_THRESHOLD, MB // 16)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import socket
+import threading
 import time
-from collections.abc import Generator
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import psycopg
@@ -12,6 +17,7 @@ from sqlalchemy import URL, Engine, create_engine
 from workers.outages import Away, Part
 
 STATEMENT_SECONDS = 5
+_LOOK_SECONDS = 0.25
 _POOL_SECONDS = 4
 _CONNECT_SECONDS = 8
 _IDLE_TRANSACTION_SECONDS = 30
@@ -21,20 +27,42 @@ _IDLE_TRANSACTION_SECONDS = 30
 class _Connection(psycopg.Connection[Any]):
     """A server's own `statement_timeout` is no use when it is the server that hangs."""
 
-    def wait(self, gen: Any, *arguments: Any, **keywords: Any) -> Any:
-        return super().wait(self._until_deadline(gen), *arguments, **keywords)
+    def wait(self, *arguments: Any, **keywords: Any) -> Any:
+        """The driver waits here for every reply."""
+        with _watchdog().timing(self.fileno()):
+            return super().wait(*arguments, **keywords)
 
-    def _until_deadline(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """The driver resumes its steps ten times a second, whether or not the socket is ready."""
-        deadline, ready = time.monotonic() + STATEMENT_SECONDS, None
-        while True:
+
+class _Watchdog:
+    """Shuts down a socket whose reply is late. To the driver, that is a lost connection like any other."""
+
+    def __init__(self) -> None:
+        self._deadlines: dict[socket.socket, float] = {}
+        self._lock = threading.Lock()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    @contextmanager
+    def timing(self, descriptor: int) -> Iterator[None]:
+        # A copy, since the driver may close its own at any time, and another connection then get that number.
+        with socket.socket(fileno=os.dup(descriptor)) as copy:
+            self._deadlines[copy] = time.monotonic() + STATEMENT_SECONDS
             try:
-                wanted = steps.send(ready)
-            except StopIteration as end:
-                return end.value
-            if not (ready := (yield wanted)) and time.monotonic() > deadline:
-                self.close()  # The reply may still come, and would pass for the next statement's.
-                raise psycopg.OperationalError(f"no answer within {STATEMENT_SECONDS} s")
+                yield
+            finally:
+                with self._lock:
+                    del self._deadlines[copy]
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(_LOOK_SECONDS)
+            with self._lock:
+                for waiting, deadline in self._deadlines.copy().items():
+                    if time.monotonic() > deadline:
+                        with suppress(OSError):
+                            waiting.shutdown(socket.SHUT_RDWR)
+
+
+_watchdog = cache(_Watchdog)
 
 
 def engine_with_deadlines(url: URL, **settings: Any) -> Engine:

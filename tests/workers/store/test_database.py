@@ -71,7 +71,7 @@ def test_a_statement_to_a_frozen_postgresql_fails_and_its_late_reply_goes_to_no_
     engine = open_database(Settings(data_dir=tmp_path, database_url=shared(Postgres).new_url()))
     with engine.connect() as db, shared(Postgres).frozen(), monkeypatch.context() as patch:
         patch.setattr(postgres, "STATEMENT_SECONDS", 0.3)
-        with pytest.raises(OperationalError, match="no answer within"):
+        with pytest.raises(OperationalError):
             db.scalar(text("SELECT 1"))
     with engine.connect() as db:
         assert db.scalar(text("SELECT 2")) == 2
