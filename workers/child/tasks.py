@@ -86,10 +86,13 @@ def _compile(request: Request, send: Send) -> dict[str, Any]:
 
 
 def _answer(request: Request, _: Send) -> dict[str, Any]:
-    stated = json.loads(Path(protocol.REPORT).read_bytes()).get("task")
+    if request.options.get("context_length") or request.options.get("preset") == "llm":
+        raise CompileError("A language model takes no photos. Try its kmodel with `kpuforge generate`.")
+    report = json.loads(Path(protocol.REPORT).read_bytes())
+    stated, of_preset = report.get("task"), (report.get("preset") or {}).get("options", {})
     model, kmodel = _checked_model(request), Path(protocol.KMODEL).read_bytes()
     task = Task.model_validate(stated) if stated else None
-    example = answer_photo(model, parse_options(request.options), kmodel, task, Path(request.photo))
+    example = answer_photo(model, parse_options(request.options | of_preset), kmodel, task, Path(request.photo))
     Path(protocol.ANSWER).write_text(example.model_dump_json(), encoding="utf-8")
     return {}
 
