@@ -48,9 +48,9 @@ def fill_the_disk(folder, disk):
 
 def time_outages(folder, lease_seconds, clients):
     slowest = 0
-    for deployment in OUTAGES:
+    for deployment, outages in OUTAGES.items():
         (folder / deployment).mkdir()
-        for x in outlast_outages(folder / deployment, deployment, lease_seconds, clients, pause=5):
+        for x in outlast_outages(folder / deployment, deployment, outages, lease_seconds, clients, pause=5):
             print(
                 f"{deployment}, {x.part} {x.how}: {x.jobs} jobs each ended once, with the right bytes; "
                 f"the slowest of {x.requests} requests took {x.slowest_seconds:.1f} s",

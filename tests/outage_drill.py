@@ -92,14 +92,14 @@ def keep_asking(request, over, pause):
     return times
 
 
-def outlast_outages(folder, deployment, lease_seconds, clients=10, pause=2):
+def outlast_outages(folder, deployment, outages, lease_seconds, clients=10, pause=2):
     """Yields each outage's outcome, once its jobs have been checked."""
     gate, seeds = Gate(folder), itertools.count(1)
     deploy = {"team": team, "embedded": embedded}[deployment]
     with deploy(folder, gate, lease_seconds) as (server, workers, outage), User(server) as user:
         done = await_end(user, submit(user, next(seeds)))
         accepted = {done["id"]}
-        for part, how in OUTAGES[deployment]:
+        for part, how in outages:
             *before, during = itertools.islice(seeds, 5)
             over = threading.Event()
             with ThreadPoolExecutor(clients) as pool, ExitStack() as until_it_is_back:
