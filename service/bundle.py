@@ -1,9 +1,7 @@
 """bundle.zip: a kmodel, an app that runs it on a board, and all that is needed to confirm its outputs and its speed."""
 
-import io
 import json
 import textwrap
-import zipfile
 from importlib.resources import files
 from string import Template
 from typing import Any
@@ -15,6 +13,7 @@ from service.board.linux_example import linux_files
 from service.board.sample import sample_files
 from service.board.scripts import Members, as_json, mark_of, runnable
 from service.text import printable
+from service.zips import zip_chunks
 
 _BOARD = files(__package__) / "board"
 README_WIDTH = 80
@@ -38,14 +37,7 @@ def build_bundle(
     kmodel: bytes, report: dict[str, Any], options: dict[str, Any], quant_scheme: str | None, sample_npz: bytes | None
 ) -> bytes:
     """`sample_npz` holds the arrays `input_0`... and `output_0`..."""
-    members = bundle_members(kmodel, report, options, quant_scheme, sample_npz)
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in members.items():
-            entry = zipfile.ZipInfo(name)  # undated, so that the same job gives the same bytes
-            entry.external_attr = 0o100644 << 16
-            archive.writestr(entry, content, zipfile.ZIP_DEFLATED, compresslevel=1)
-    return buffer.getvalue()
+    return b"".join(zip_chunks(bundle_members(kmodel, report, options, quant_scheme, sample_npz)))
 
 
 def bundle_members(

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from compiler.errors import CompileError, quoted
 from compiler.importers import soundness
+from compiler.importers.node_limit import NodeCount
 from compiler.importers.source import SourceModel, SourceNode, Unsupported
 from compiler.ir.dims import Dim
 from compiler.ir.graph import Graph, Node, post_order
@@ -108,7 +109,7 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
     result = Translation(source, list(output_names) or [y.name for y in source.outputs])
     if not result.output_names:
         raise CompileError("The model has no outputs. Export it again, or set output_names.")
-    values = result.values
+    values, count = result.values, NodeCount(len(source.nodes))
     for x in source.inputs:
         if x.name in shapes:
             try:
@@ -126,7 +127,8 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
         elif all(name in values for name in node.inputs if name):
             try:
                 built = source.build(node, [values[name] if name else None for name in node.inputs])
-                for new in post_order(filter(None, built), sound):
+                count.add(fresh := list(post_order(filter(None, built), sound)))
+                for new in fresh:
                     soundness.check(new)
                     sound.add(new)
             except soundness.SpoiltWeight as error:

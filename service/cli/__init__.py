@@ -24,9 +24,10 @@ COMMANDS = {
     "serve": ("servers", "Serve the HTTP API and the web page."),
     "worker": ("servers", "Compile the jobs of a server that shares these settings."),
     "token": ("tokens", "Create, list and revoke access tokens."),
+    "storage": ("storage", "Check a server's files against its database."),
     "cost-server": ("cost_server", "Time kmodels for the online cost evaluator."),
 }
-NEED_UNIX = ("serve", "worker", "token")
+NEED_UNIX = ("serve", "worker", "token", "storage")
 
 
 class _LazyGroup(TyperGroup):
