@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import difflib
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
-from compiler.errors import CompileError
+from compiler.errors import CompileError, json_fault
 
 QuantType = Literal["uint8", "int8", "int16"]
 Size = Annotated[int, Field(ge=1, le=1 << 30)]
+Length = Annotated[int, Field(ge=0, le=1 << 30)]
 Layout = Annotated[str, Field(pattern=r"^(|NCHW|NHWC|\d(,\s*\d)*)$")]
 PRESETS_FILE = Path(__file__).with_name("presets.json")
 PRESETS: dict[str, dict[str, Any]] = json.loads(PRESETS_FILE.read_bytes())
@@ -70,6 +72,9 @@ class CompileOptions(Preprocessing):
     class_names: list[str] = _option([], "model", "In the model's order, in place of those in its metadata.")
     state: dict[str, str] = _option({}, "model", "For each input that the caller feeds back, the output that feeds it.")
     state_initial: dict[str, float] = _option({}, "model", "What fills a state input at the first step, if not 0.")
+    context_length: int | None = _option(
+        None, "model", "Compile a language model, whose cache holds this many tokens.", ge=2, le=4096
+    )
 
     preset: Literal["auto", *PRESETS] = _option(  # type: ignore[valid-type]
         "auto", "preprocess", "Options for a kind of model, which yours override. auto goes by the model's metadata."
@@ -80,6 +85,14 @@ class CompileOptions(Preprocessing):
 
     quant_type: QuantType = _option("uint8", "quantisation", "Type of the activations that convolutions read.")
     w_quant_type: QuantType = _option("uint8", "quantisation", "Type of the weights.")
+    weight_bits: int = _option(
+        8,
+        "quantisation",
+        "8, 6 or 4, in a language model's blocks. No board is known to have run fewer than 8.",
+        ge=4,
+        le=8,
+        multiple_of=2,
+    )
     calibrate_method: Literal["Channel", "Mse", "Percentile", "NoClip", "Kld"] = _option(
         "Channel", "quantisation", "How ranges are chosen. Channel gives each channel its own; the rest, each tensor."
     )
@@ -122,8 +135,8 @@ class CompileOptions(Preprocessing):
     shape_bucket_enable: bool = _option(
         False, "shapes", "Accepted as in nncase, with no effect: giving ranges is what makes buckets."
     )
-    shape_bucket_range_info: dict[str, Annotated[list[Size], Field(min_length=2, max_length=3)]] = _option(
-        {}, "shapes", "[min, max] or [min, max, step] of each open dimension, by its name."
+    shape_bucket_range_info: dict[str, Annotated[list[Length], Field(min_length=2, max_length=3)]] = _option(
+        {}, "shapes", "[min, max] or [min, max, step] of each open dimension, by its name. min may be 0."
     )
     shape_bucket_segments_count: int | None = _option(None, "shapes", "How many sizes to compile.", ge=1, le=32)
     shape_bucket_fix_var_map: dict[str, Size] = _option({}, "shapes", "Fixes open dimensions, by their names.")
@@ -134,6 +147,9 @@ class CompileOptions(Preprocessing):
     timing: dict[str, float] = _option({}, "output", "Rates measured on a board, by name, for the timing model.")
     dump_ir: bool = _option(False, "output", "Keep the graph after each pass.")
     dump_asm: bool = _option(False, "output", "Keep listings of the KPU and StackVM code.")
+    preview: bool = _option(
+        False, "output", "With no evaluation set, put both models' answers on 6 calibration photos in the report."
+    )
     verify: bool = _option(False, "output", "Repeat the measurement on the vendor's simulator.")
 
     @model_validator(mode="before")
@@ -154,17 +170,25 @@ def parse_options(source: bytes | str | Mapping[str, Any]) -> CompileOptions:
     try:
         values = source if isinstance(source, Mapping) else json.loads(source)
     except (ValueError, RecursionError) as error:
-        raise CompileError(f"The options are not valid JSON: {error}.") from None
+        raise CompileError(
+            f"The options are not valid JSON: {json_fault(error)}. Put names and texts in double quotes."
+        ) from None
     if not isinstance(values, Mapping):
         raise CompileError('The options must be one JSON object, such as {"target": "k230"}.')
     try:
-        return CompileOptions.model_validate(values)
+        options = CompileOptions.model_validate(values)
     except ValidationError as error:
         raise CompileError("\n".join(_explain(problem) for problem in error.errors())) from None
+    for name in sorted(options.model_fields_set):
+        if re.search("[\ud800-\udfff]", json.dumps(getattr(options, name), ensure_ascii=False, default=str)):
+            raise CompileError(f'Option "{name}" holds a character that is not valid Unicode. Write it as UTF-8.')
+    return options
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
     name = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "string_pattern_mismatch" and name.endswith("_layout"):
+        return f'Option "{name}" takes NCHW, NHWC or an order of axes such as 0,3,1,2.'
     if problem["type"] != "extra_forbidden":
         return f'Option "{name}": {problem["msg"]}.'
     if name in NNCASE_ONLY:

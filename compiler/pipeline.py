@@ -22,6 +22,7 @@ from compiler.presets import with_preset
 from compiler.quant.markers import known_ranges, with_carried
 from compiler.quant.scheme import Scheme
 from compiler.quant.scheme_file import SchemeFile
+from compiler.report.origins import origins_of
 from compiler.report.outcome import Outcome, make_report
 from compiler.report.schema import Preset
 from compiler.result import CompileResult
@@ -66,12 +67,14 @@ def compile_model(
     `on_progress` gets a stage's name and the share of the whole that is done; `on_dump`, a file's name and text.
     """
     options = options if isinstance(options, CompileOptions) else parse_options(options or {})
-    trace = Trace(options.dump_ir, on_progress, on_dump, evaluates=bool(evaluation))
+    trace = Trace(options.dump_ir, on_progress, on_dump, evaluates=bool(evaluation) and not options.context_length)
     # Once glibc has freed so large a block, it reuses the pages of temporaries rather than fault them in anew.
     np.empty(30 << 20, np.uint8)
     # BLAS rounds differently with more threads, and so the kmodel would vary with the machine's load.
     with threadpool_limits(1, "blas"), assuming(options.timing), ExitStack() as resources:
         model = Path(model) if isinstance(model, str) else model
+        if options.context_length:
+            return _compile_language_model(model, options, calibration, quant_scheme, evaluation, trace)
         with trace.stage("import"):
             imported, options, preset = _import(model, options, calibration)
             trace.graph(imported.graph)
@@ -82,17 +85,34 @@ def compile_model(
         built = _build(prepared, imported.graph.is_quantised, quant_scheme, cost_server, options, trace)
         with Reference(model, imported, options) as reference:
             findings = _check(built, prepared, reference, options, trace)
-    report = make_report(
-        built.graph, built.kmodel, built.outcome, findings, options, trace, prepared.state, prepared.task
-    )
-    report.preset, report.frame = preset, prepared.frame
+            report = make_report(
+                built.graph, built.kmodel, built.outcome, findings, options, trace, prepared.state, prepared.task
+            )
+            report.preset, report.frame = preset, prepared.frame
+            report.origins = origins_of(imported.nodes, report.layers)
+            if options.preview and findings.yardstick and not findings.evaluation:
+                from compiler.report.preview import preview  # most compiles need no Pillow
+
+                report.preview = preview(prepared, calibration, options, imported.layout, built.kmodel, reference)
     return _result(built, findings, report.model_dump(mode="json"), trace)
 
 
 def _import(model: Path | bytes, options: CompileOptions, data: Any) -> tuple[ImportedModel, CompileOptions, Preset]:
     source = read_model(model)
     options, preset = with_preset(options, source, data)
-    return import_model(source, options), options, preset
+    return import_model(model, options, source), options, preset
+
+
+def _compile_language_model(
+    model: Path | bytes, options: CompileOptions, calibration: Any, quant_scheme: Any, evaluation: Any, trace: Trace
+) -> CompileResult:
+    """It has stages of its own, which other compiles need not load."""
+    from compiler.llm.stages import compile_language_model
+    from compiler.targets.k230.llm import build
+
+    if quant_scheme is not None:
+        trace.warnings.append("The quant scheme had no effect: a language model's scales come from its text.")
+    return compile_language_model(model, options, calibration, evaluation, trace, build)
 
 
 class _Built(NamedTuple):

@@ -1,19 +1,19 @@
 """bundle.zip: a kmodel, an app that runs it on a board, and all that is needed to confirm its outputs and its speed."""
 
-import io
 import json
 import textwrap
-import zipfile
 from importlib.resources import files
 from string import Template
 from typing import Any
 
 from compiler.report.schema import Port
 from service.board.app import app_files
+from service.board.language_model import LANGUAGE_MODEL, language_model_files
 from service.board.linux_example import linux_files
 from service.board.sample import sample_files
 from service.board.scripts import Members, as_json, mark_of, runnable
 from service.text import printable
+from service.zips import zip_chunks
 
 _BOARD = files(__package__) / "board"
 README_WIDTH = 80
@@ -37,14 +37,7 @@ def build_bundle(
     kmodel: bytes, report: dict[str, Any], options: dict[str, Any], quant_scheme: str | None, sample_npz: bytes | None
 ) -> bytes:
     """`sample_npz` holds the arrays `input_0`... and `output_0`..."""
-    members = bundle_members(kmodel, report, options, quant_scheme, sample_npz)
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in members.items():
-            entry = zipfile.ZipInfo(name)  # undated, so that the same job gives the same bytes
-            entry.external_attr = 0o100644 << 16
-            archive.writestr(entry, content, zipfile.ZIP_DEFLATED, compresslevel=1)
-    return buffer.getvalue()
+    return b"".join(zip_chunks(bundle_members(kmodel, report, options, quant_scheme, sample_npz)))
 
 
 def bundle_members(
@@ -64,6 +57,7 @@ def bundle_members(
         **app,
         **runnable(scripts | {"check_on_board.py": "check_on_board.py"}, mark_of(app | {"model.kmodel": kmodel})),
         **linux_files(report, sample),
+        **language_model_files(report),
     }
 
 
@@ -72,11 +66,12 @@ def _readme(report: dict[str, Any], has_camera: bool) -> str:
     is_open = any(isinstance(size, str) for _, port in ports for size in port.shape)
     verdict = report.get("verdict")
     notes = [f"Verdict: {verdict['level']}. {verdict['reason']}"] if verdict else []
-    notes += [OPEN_DIMENSIONS] * is_open
+    notes += [LANGUAGE_MODEL] if report.get("language_model") else [OPEN_DIMENSIONS] * is_open
+    when = " a token" if report.get("language_model") else " at the largest size" * is_open
     return Template((_BOARD / "README.txt").read_text(encoding="utf-8")).substitute(
         app=CAMERA_APP if has_camera else MINIMAL_APP,
         compiler_version=report["compiler_version"],
         signature="\n".join(f"{side:<7}{json.dumps(p.name)} {p.dtype} {p.shape}" for side, p in ports),
         notes="".join(f"{textwrap.fill(printable(note), README_WIDTH)}\n\n" for note in notes),
-        latency=f"{report['estimate']['latency_ms']:.2f} ms{' at the largest size' * is_open}",
+        latency=f"{report['estimate']['latency_ms']:.2f} ms{when}",
     )

@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -86,11 +87,13 @@ class Gate:
 
     def __init__(self, folder):
         self._file = Path(folder) / "gate"
-        self.env = {"PYTHONPATH": str(Path(__file__).parent / "service" / "gated"), "TEST_GATE": str(self._file)}
+        tests, site = Path(__file__).parent, Path(folder) / "gated"
+        shutil.copytree(tests / "service" / "gated", site, dirs_exist_ok=True)
+        self.env = {"PYTHONPATH": f"{site}:{tests.parent}"}
 
     @contextmanager
     def closed(self, fault="none"):
-        """With the fault `hog`, the compile takes 400 MB more; with `bug`, it raises."""
+        """With the fault `hog`, the compile takes 400 MB more; with `bug`, it raises; with `talk`, it prints."""
         self._met = {mark.suffix for mark in self._file.parent.glob("gate.[0-9]*")}
         flags = self._file.with_suffix(f".{fault}"), self._file
         for flag in flags:

@@ -89,8 +89,7 @@ class Server(Process):
 
     def start(self):
         """After a kill, on the same port."""
-        code = f"from service.api.server import serve; serve(port={self.port}, workers={self.workers})"
-        self.command = [sys.executable, "-c", code]
+        self.command = [sys.executable, "-m", "service.cli", "serve", "--port", self.port, "--workers", self.workers]
         super().start()
         self.port = int(self.until_it_prints(r"serving on http://127.0.0.1:(\d+)\n")[1])
         self.url = f"http://127.0.0.1:{self.port}"
@@ -110,6 +109,17 @@ class Server(Process):
             for key, value in self.env.items():
                 patch.setenv(key, value)
             yield
+
+    @contextmanager
+    def database(self):
+        from workers.settings import load_settings
+        from workers.store.database import open_database
+
+        with self.settings_in_force():
+            engine = open_database(load_settings())
+        with engine.begin() as db:
+            yield db
+        engine.dispose()
 
     def create_token(self, name, admin=False):
         from service.api.accounts.tokens import create_token

@@ -32,6 +32,7 @@ _LOOKALIKES = {
     rb"(?s).{4}ORTM": "in ONNX Runtime's own format. Give the .onnx file that it was converted from",
     rb"\x1f\x8b|7z\xbc\xaf|Rar!|\xfd7zXZ|BZh|(?s:.{257})ustar": "a compressed archive. Unpack it, or use a zip",
     rb"\x89PNG|\xff\xd8\xff": "an image. Images go in the calibration data",
+    rb"%PDF": "a PDF document. Give the model itself",
     rb"\x93NUMPY": "a NumPy array. Arrays go in the calibration data",
     rb'\s*[{\[]\s*["{]': "a JSON file. Give the model itself",
 }
@@ -56,7 +57,7 @@ class ModelFile:
 def open_model(model: Path | bytes) -> ModelFile:
     """The format is told by content, never by the file's name."""
     data = model if isinstance(model, bytes) else _read(model)
-    neighbours = _no_neighbours if isinstance(model, bytes) else _in_folder(model.parent)
+    neighbours = _no_neighbours if isinstance(model, bytes) else in_folder(model.parent)
     if data.startswith(b"PK") and data[4:8] != b"TFL3":
         data, neighbours = _unzip(data)
     if data[4:8] == b"TFL3":
@@ -104,7 +105,7 @@ def _outside(location: str) -> CompileError:
     )
 
 
-def _in_folder(folder: Path) -> OpenNeighbour:
+def in_folder(folder: Path) -> OpenNeighbour:
     def open_neighbour(location: str) -> BinaryIO:
         try:
             path = (folder / _relative(location)).resolve()

@@ -60,8 +60,9 @@ def make_report(
     def port(name: str, node: Node) -> Port:
         return Port(name=name, dtype=node.dtype.name, shape=shape_of(node))
 
-    def with_model(estimate: Estimate) -> Estimate:
-        return estimate.model_copy(update={"peak_memory_bytes": estimate.peak_memory_bytes + len(kmodel)})
+    def with_model(estimate: Estimate, sizes: Sizes) -> Estimate:
+        memory = estimate.peak_memory_bytes + len(kmodel)
+        return estimate.model_copy(update={"peak_memory_bytes": memory, "sizes": dict(sizes)})
 
     quantisation = outcome.quantisation and _as_measured(outcome.quantisation, findings)
     return Report(
@@ -76,8 +77,8 @@ def make_report(
         evaluation=findings.evaluation,
         state=list(state),
         layers=outcome.layers,
-        estimate=with_model(outcome.estimate),
-        buckets=[bucket.model_copy(update={"estimate": with_model(bucket.estimate)}) for bucket in outcome.buckets],
+        estimate=with_model(outcome.estimate, outcome.variants[-1].sizes),
+        buckets=[one.model_copy(update={"estimate": with_model(one.estimate, one.sizes)}) for one in outcome.buckets],
         accuracy=findings.accuracy,
         measurement=findings.measurement,
         feedback=findings.feedback,

@@ -36,10 +36,23 @@ class Layer(BaseModel):
     ddr_bytes: int = 0
 
 
+class Origin(BaseModel):
+    """A node of the source model, and what became of it."""
+
+    name: str
+    op: str
+    layer: str | None = Field(description="The layer that does its work, or that reads its value.")
+    fate: Literal["kept", "merged", "constant", "no-op", "unused"] = Field(
+        description="`merged`: fused into the layer, or cancelled by a rewrite on the way to it. "
+        "`constant`: worked out while compiling. `no-op`: it changes nothing. `unused`: no output needs it."
+    )
+
+
 class Estimate(BaseModel):
     """From a timing model. Nothing here was measured on a board."""
 
     is_estimate: Literal[True] = True
+    sizes: dict[str, int] = Field({}, description="The open dimensions' sizes that the figures are for.")
     latency_ms: float
     kpu_ms: float
     cpu_ms: float
@@ -210,6 +223,21 @@ class Evaluation(BaseModel):
     worst: list[Example] = Field(description="The samples on which the kmodel differs most from the float model.")
 
 
+class LanguageModel(BaseModel):
+    """`estimate` is for one token."""
+
+    context_length: int
+    block_tokens: int = Field(description="The most tokens of a prompt that one run takes.")
+    block_ms: float = Field(description="The estimated time of such a run.")
+    embeddings_offset: int = Field(description="Where in the kmodel's file the tokens' records start.")
+    end_tokens: list[int]
+    encoder_frames: int = Field(description="That it attends to; 0 for a model of text alone.")
+    kpu_code_bytes: int
+    agreement: Share = Field(description="How often the kmodel picks the float model's next token.")
+    perplexity: float
+    float_perplexity: float
+
+
 class Stage(BaseModel):
     name: str
     seconds: float
@@ -230,13 +258,16 @@ class Report(BaseModel):
     task: Task | None = None
     frame: Frame | None = Field(None, description="For a model with a task, whose one input is an image.")
     evaluation: Evaluation | None = None
+    preview: list[Example] = Field([], description="With the option `preview`: calibration photos, worst first.")
     state: list[State] = []
     layers: list[Layer] = Field(description="In execution order; of the largest bucket, if there are several.")
+    origins: list[Origin] = []
     estimate: Estimate
     buckets: list[Bucket] = []
     accuracy: list[OutputAccuracy] = []
     measurement: Measurement | None = None
     feedback: Feedback | None = None
+    language_model: LanguageModel | None = None
     quantisation: Quantisation | None = None
     stages: list[Stage]
     rules: dict[str, int] = Field(description="How often each rewrite fired.")

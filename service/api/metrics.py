@@ -14,10 +14,10 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from workers.outcome import Status
 from workers.store.database import Now
-from workers.store.presence import live_slots
-from workers.store.tables import files, jobs
+from workers.store.presence import live_slots, without_storage
+from workers.store.tables import IS_COMPILE, files, jobs
 
-_RECENT = jobs.c.finished_at > Now() - 3600
+_RECENT = IS_COMPILE & (jobs.c.finished_at > Now() - 3600)
 _COMPILED = _RECENT & (jobs.c.status == "succeeded") & ~jobs.c.cached
 _GAUGES = {
     "oldest_queued_seconds": (
@@ -54,12 +54,13 @@ class Metrics(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         answered = False
         with suppress(SQLAlchemyError), self._engine.connect() as db:
-            counts = dict(db.execute(select(jobs.c.status, func.count()).group_by("status")).all())
+            counts = dict(db.execute(select(jobs.c.status, func.count()).where(IS_COMPILE).group_by("status")).all())
             by_status = GaugeMetricFamily("kpuforge_jobs", "Jobs that are kept, by status.", labels=["status"])
             for status in get_args(Status):
                 by_status.add_metric([status], counts.get(status, 0))
             yield by_status
             yield GaugeMetricFamily("kpuforge_worker_slots", "Compiles that live workers can run.", live_slots(db))
+            yield GaugeMetricFamily("kpuforge_workers_without_storage", "They take no jobs.", without_storage(db))
             for name, (meaning, query) in _GAUGES.items():
                 yield GaugeMetricFamily(f"kpuforge_{name}", meaning, float(db.scalar(query) or 0))
             answered = True

@@ -18,14 +18,16 @@ COMMANDS = {
     "compile": ("compile", "Compile an ONNX or TFLite model to a kmodel."),
     "inspect": ("inspect", "Describe a model, or disassemble a kmodel."),
     "run": ("run", "Run a kmodel on this machine, for one sample or a folder of them."),
+    "generate": ("generate", "Continue a text with a language model's kmodel, on this machine."),
     "example": ("example", "Write a tiny model and calibration photos to try."),
     "board": ("board", "Check a bundle on a CanMV board, or test the board with the kit."),
     "serve": ("servers", "Serve the HTTP API and the web page."),
     "worker": ("servers", "Compile the jobs of a server that shares these settings."),
     "token": ("tokens", "Create, list and revoke access tokens."),
+    "storage": ("storage", "Check a server's files against its database."),
     "cost-server": ("cost_server", "Time kmodels for the online cost evaluator."),
 }
-NEED_UNIX = ("serve", "worker", "token")
+NEED_UNIX = ("serve", "worker", "token", "storage")
 
 
 class _LazyGroup(TyperGroup):

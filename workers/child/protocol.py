@@ -1,4 +1,4 @@
-"""What passes between a child and the process that asked for it: lines of JSON, and files in the child's folder."""
+"""What passes between a child and the process that asked for it: messages of JSON, and files in the child's folder."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from workers.limits import Limits
+from workers.limits import MB, Limits
 from workers.outcome import JobError
 
+MAX_MESSAGE_BYTES = 2 * MB
+
 # The child reads these,
-MODEL = "model"
+MODEL = "model/model.onnx"
+"""Alone in its folder, where the compiler looks for external data. The content tells the format."""
 SCHEME = "quant-scheme.json"
 # and writes these.
 DUMPS = "dumps"
@@ -19,11 +22,12 @@ KMODEL = "model.kmodel"
 REPORT = "report.json"
 MADE_SCHEME = "QuantScheme.json"
 SAMPLE = "sample.npz"
-RESULTS = (KMODEL, REPORT, MADE_SCHEME, SAMPLE)
+ANSWER = "answer.json"
+RESULTS = {"compile": (KMODEL, REPORT, MADE_SCHEME, SAMPLE), "answer": (ANSWER,)}
 
 
 class Request(BaseModel):
-    task: Literal["compile", "inspect", "list_ops"]
+    task: Literal["compile", "answer", "inspect", "list_ops", "bundle"]
     folder: str
     limits: Limits
     options: dict[str, Any] = {}
@@ -31,6 +35,8 @@ class Request(BaseModel):
     """Paths within the folder."""
     evaluation: dict[str, str] = {}
     """For each path within the folder, the name and folders that its sender gave it."""
+    photo: str = ""
+    """For `answer`, which also reads KMODEL and REPORT."""
     cost_server: str | None = None
 
 

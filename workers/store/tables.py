@@ -15,6 +15,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
     text,
 )
 
@@ -97,6 +98,16 @@ jobs = Table(
     _required("created_at", Double),
     Column("started_at", Double),
     Column("finished_at", Double, index=True),
+    _required("search_name", Text, server_default=""),  # The model's name, case-folded.
+    _required("digests", JSON, server_default="{}"),  # Of what it was given, by role.
+    _required("evaluation_files", Integer, server_default="0"),
+    Column("original", Text, index=True),  # The job that it compiles again, until that one is removed.
+    Column("verdict", Text),
+    Column("latency_ms", Double),
+    _required("task", Text, server_default="compile"),  # Or `answer`: a question about the job `original`.
+    Column("request_digest", Text),  # Tells a retry from another request with the same idempotency key.
+    _required("expected_mb", Integer, server_default="1024"),
+    _required("is_large", Boolean, server_default=false()),
     UniqueConstraint("owner", "idempotency_key", name="uq_jobs_idempotency"),
     Index("ix_jobs_owner", "owner", "number", "size"),
     Index("ix_jobs_status", "status", "number"),
@@ -110,6 +121,8 @@ jobs = Table(
         postgresql_where=text("status = 'running'"),
     ),
 )
+
+IS_COMPILE = jobs.c.task == "compile"
 
 job_files = Table(
     "job_files",
@@ -134,10 +147,19 @@ events = Table(
     Column("note", Text),
 )
 
+deliveries = Table(  # Webhooks that are owed.
+    "deliveries",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("address", Text, primary_key=True),  # The hash of a URL, which may hold a secret.
+    _required("tries", Integer, default=0),
+    _required("due_at", Double, default=0),
+)
+
 workers = Table(
     "workers",
     metadata,
     Column("name", Text, primary_key=True),
-    _required("slots", Integer),
+    _required("slots", Integer),  # 0 while it cannot reach the storage.
     _required("expires_at", Double),
 )

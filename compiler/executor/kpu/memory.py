@@ -35,7 +35,7 @@ class Ram:
         if not count:
             return np.empty(shape, dtype)
         try:
-            if count <= MAX_ELEMENTS and self.data.size:
+            if count <= max(MAX_ELEMENTS, self.data.size) and self.data.size:
                 return np.ndarray(shape, dtype, self.data, start, strides)
         except (ValueError, TypeError):
             pass
@@ -67,6 +67,7 @@ class Addresses:
     def __init__(self, chip: Chip, arguments: Sequence[Ram]) -> None:
         self.chip, self._arguments = chip, arguments
         self.segments = [0] * SEGMENTS
+        self.ddr_bytes = sum(argument.data.size for argument in arguments)
         self.starts, at = [], _DDR_START
         for argument in arguments:
             self.starts.append(at)

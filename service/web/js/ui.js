@@ -1,30 +1,11 @@
 // Templates, hooks and the small elements that every view uses. Templates never parse their values as HTML.
 import htm from "../vendor/htm.js";
 import { h } from "../vendor/preact.js";
-import { useEffect, useState } from "../vendor/preact-hooks.js";
+import { useEffect, useMemo, useState } from "../vendor/preact-hooks.js";
+import * as format from "./format.js";
 
 export { useEffect, useMemo, useRef, useState } from "../vendor/preact-hooks.js";
 export const html = htm.bind(h);
-
-/** The outcome of `load()`, run again whenever `keys` change: {} while it runs, then {value} or {error}. */
-export function useLoad(load, keys) {
-  const [state, setState] = useState({ keys });
-  useEffect(() => {
-    let wanted = true;
-    load().then(
-      (value) => wanted && setState({ keys, value }),
-      (error) => wanted && setState({ keys, error }),
-    );
-    return () => (wanted = false);
-  }, keys);
-  return keys.every((key, index) => key === state.keys[index]) ? state : {};
-}
-
-/** Shows `children(value)` once a `useLoad` has it. */
-export function Loaded({ state, children }) {
-  if (state.error) return html`<${Notice} tone="bad">${state.error.message}<//>`;
-  return "value" in state ? children(state.value) : html`<p class="quiet" role="status">Loading…</p>`;
-}
 
 export function Notice({ tone, title, children }) {
   return html`<div class="notice ${tone}" role=${tone === "bad" ? "alert" : "note"}>
@@ -72,7 +53,7 @@ export function Table({ label, columns, items, rows = 100, numeric = [], heading
           <tr>${cells.map(([name, , align]) => html`<th scope="col" class=${align}>${heading(name)}</th>`)}</tr>
         </thead>
         <tbody>
-          ${shown.map((item) => html`<tr>${cells.map(([, cell, align]) => html`<td class=${align}>${cell(item)}</td>`)}</tr>`)}
+          ${shown.map((item) => html`<tr>${cells.map(([name, cell, align]) => html`<td class=${align} data-column=${name}>${cell(item)}</td>`)}</tr>`)}
         </tbody>
       </table>
     </div>
@@ -85,10 +66,16 @@ export function Facts({ of }) {
   return html`<dl class="facts">${known.map(([term, value]) => html`<dt>${term}</dt><dd>${value}</dd>`)}</dl>`;
 }
 
+function Ports({ ports }) {
+  const [shown, more] = useSome(ports, 5);
+  // A size that follows from an open one can be a formula of many lines.
+  const size = (one) => (one === "-1" || /\(.{20}/.test(one) ? "?" : one);
+  const port = ({ name, dtype, shape }) => html`<div><code title=${name}>${format.ownName(name)}</code> <span class="quiet">${dtype} ${shape.map(size).join(" × ")}</span></div>`;
+  return [shown.map(port), more];
+}
+
 export function Signature({ inputs, outputs, more }) {
-  const list = (ports) =>
-    ports.map((port) => html`<div><code>${port.name}</code> <span class="quiet">${port.dtype} ${port.shape.join(" × ")}</span></div>`);
-  return html`<${Facts} of=${{ Takes: list(inputs), Gives: list(outputs), ...more }} />`;
+  return html`<${Facts} of=${{ Takes: html`<${Ports} ports=${inputs} />`, Gives: html`<${Ports} ports=${outputs} />`, ...more }} />`;
 }
 
 export function Search({ label, value, onChange }) {
@@ -101,7 +88,18 @@ export function Toggle({ checked, onChange, children }) {
   </label>`;
 }
 
-export const LayerLink = ({ name, onPick }) => html`<button type="button" class="link" onClick=${() => onPick(name)}>${name}</button>`;
+/** A user's name, which breaks into lines between its words. */
+export const Name = ({ name }) => format.ownName(name).split(/(?<=\/)|(?=[_.][a-z])/i).map((word) => html`${word}<wbr />`);
+
+export const LayerLink = ({ name, onPick }) =>
+  html`<button type="button" class="link" title=${name} onClick=${() => onPick(name)}><${Name} name=${name} /></button>`;
+
+/** `choices` is {value: label}. */
+export function Select({ label, choices, value, onChange }) {
+  return html`<select aria-label=${label} value=${value} onChange=${(event) => onChange(event.target.value)}>
+    ${Object.entries(choices).map(([choice, text]) => html`<option value=${choice}>${text}</option>`)}
+  </select>`;
+}
 
 /** `links` is {address: label}. */
 export function Tabs({ label, links, current }) {
@@ -112,4 +110,11 @@ export function Tabs({ label, links, current }) {
 
 export function useTitle(title) {
   useEffect(() => void (document.title = `${title} · kpuforge`), [title]);
+}
+
+/** An address for `blob`, for as long as the view shows it. */
+export function useObjectUrl(blob) {
+  const url = useMemo(() => blob && URL.createObjectURL(blob), [blob]);
+  useEffect(() => () => url && URL.revokeObjectURL(url), [url]);
+  return url;
 }
