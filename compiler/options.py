@@ -56,7 +56,8 @@ class Preprocessing(BaseModel):
         if not isinstance(value, str):
             return value
         annotation = cls.model_fields[str(info.field_name)].annotation
-        choices = get_args(annotation) if get_origin(annotation) is Literal else ("NCHW", "NHWC")
+        literals = (kind for kind in (annotation, *get_args(annotation)) if get_origin(kind) is Literal)
+        choices = next(map(get_args, literals), ("NCHW", "NHWC"))
         return {choice.lower(): choice for choice in choices}.get(value.strip().lower(), value)
 
 
@@ -76,8 +77,11 @@ class CompileOptions(Preprocessing):
         None, "model", "Compile a language model, whose cache holds this many tokens.", ge=2, le=4096
     )
 
-    preset: Literal["auto", *PRESETS] = _option(  # type: ignore[valid-type]
-        "auto", "preprocess", "Options for a kind of model, which yours override. auto goes by the model's metadata."
+    preset: Literal["auto", *PRESETS] | None = _option(  # type: ignore[valid-type]
+        None,
+        "preprocess",
+        "Options for a kind of model, which yours override. auto goes by the model's metadata, and is the default "
+        "when the calibration data is a data.yaml.",
     )
     preprocess: bool = _option(False, "preprocess", "Build the preprocessing options into the kmodel.")
     output_layout: Layout = _option("", "preprocess", "Transpose the outputs to this layout.")
@@ -161,8 +165,10 @@ class CompileOptions(Preprocessing):
             return {key: value for key, value in values.items() if key != "preset"}  # the same job as without it
         # These are choices, though they have the defaults' values.
         keeps_floats = values.get("preprocess") is False or str(values.get("input_type")).lower() == "float32"
-        name = values.get("preset", "custom" if keeps_floats else "")
-        return {**PRESETS.get(str(name).strip().lower(), {}).get("options", {}), **values}
+        name = str(values.get("preset") or "auto").strip().lower()
+        if name == "auto" and keeps_floats:
+            return {**values, "preset": "custom"}
+        return {**PRESETS.get(name, {}).get("options", {}), **values}
 
 
 def parse_options(source: bytes | str | Mapping[str, Any]) -> CompileOptions:

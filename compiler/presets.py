@@ -2,6 +2,9 @@
 
 A wrong guess at a model's normalisation would go unnoticed: the kmodel and the source model would get the same wrong
 values, and agree. So only an exporter's own marks choose a preset. Shapes alone give a suggestion.
+
+A preset changes what the kmodel is fed, and there are programs that compile with plain photos and then feed floats.
+So a choice is made only when "auto" is asked for, or the calibration data is a data.yaml.
 """
 
 from __future__ import annotations
@@ -12,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from compiler.calibration.files import PHOTOS, Finder
-from compiler.calibration.listings import Upload, find_rows
+from compiler.calibration.listings import Upload, find_rows, names_a_data_set
 from compiler.errors import CompileError
 from compiler.importers.shapes import stated_shape
 from compiler.importers.source import SourceModel
@@ -35,7 +38,8 @@ def with_preset(options: CompileOptions, model: SourceModel, calibration: Any) -
     """The options to compile with, and what the report says of them. Raises CompileError."""
     image, name = _image(model), options.preset
     reason = _AS_GIVEN if name == "custom" else "It was asked for."
-    if name == "auto":
+    is_open = name in (None, "auto")
+    if name is None or name == "auto":
         name, reason = _choose(options, model, image, calibration)
     preset, own = PRESETS[name], options.model_dump(exclude_defaults=True)
     if "open_side" not in preset:
@@ -48,7 +52,7 @@ def with_preset(options: CompileOptions, model: SourceModel, calibration: Any) -
         )
     added: dict[str, Any] = {"input_layout": image.layout}
     height = width = preset["open_side"]
-    if options.preset == "auto":  # a named preset's own options were added when the options were parsed
+    if is_open:  # a named preset's own options were added when the options were parsed
         added |= preset["options"] | ({"photo_fit": "crop"} if model.metadata.task == "classify" else {})
         height, width = model.metadata.image_size or (height, width)
     sized = {*options.shape_bucket_range_info, *options.shape_bucket_fix_var_map}
@@ -73,6 +77,8 @@ def _choose(options: CompileOptions, model: SourceModel, image: _Image | None, c
     name, reason = _by_marks(model, image)
     if name != "custom" and not _holds_photos(calibration):
         return "custom", f'No photos were given, so the model keeps its float input. The preset "{name}" would suit it.'
+    if name != "custom" and options.preset is None and not names_a_data_set(calibration):
+        return "custom", f'The model keeps its float input. For a camera\'s uint8 frames, give the preset "{name}".'
     return name, reason
 
 

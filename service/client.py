@@ -119,7 +119,7 @@ class Client:
         `evaluation` is a data.yaml, a folder or a zip, on which the report gives the task's own metric.
         """
         values = options.model_dump(exclude_unset=True) if isinstance(options, CompileOptions) else dict(options or {})
-        parts: list[sending.Part] = [("options", (None, json.dumps(values).encode()))]
+        parts = [sending.options_part(values, _paths(calibration))]
         with _reading_files() as resources:
             if isinstance(model, Model):
                 parts.append(("model_id", (None, model.id.encode())))

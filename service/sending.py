@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import mmap
 import re
 import shutil
@@ -40,6 +41,15 @@ class _Unopened(io.RawIOBase):
         if not (chunk := self._stream.read(size)):
             self.seek(0)
         return chunk
+
+
+def options_part(options: dict[str, Any], calibration: list[Path]) -> Part:
+    """The server gets a data.yaml's photos and not the file, so it must be told to choose a preset."""
+    from compiler.calibration.listings import names_a_data_set
+
+    if options.get("preset") is None and names_a_data_set(calibration):
+        options = options | {"preset": "auto"}
+    return "options", (None, json.dumps(options).encode())
 
 
 def file_part(field: str, path: Path) -> Part:

@@ -10,6 +10,7 @@ from compiler.ir.ops import evaluate
 from compiler.options import parse_options
 from compiler.preprocess.steps import preprocess
 from compiler.presets import with_preset
+from service.client import Client
 from tests.evaluation.sets import ultralytics, with_metadata
 from tests.oracle import onnx_model
 from tests.servers import running_server
@@ -106,20 +107,25 @@ def test_arrays_keep_the_models_own_input(tmp_path):
         assert report["inputs"][0]["dtype"] == "float32" and '"yolo" would suit' in report["preset"]["reason"]
 
 
-def test_a_model_and_photos_are_all_that_a_yolo_user_gives(example, tmp_path):  # noqa: F811
+def test_plain_photos_keep_a_float_input_unless_a_choice_is_asked_for(photos):
+    model, folder = model_of(**ULTRALYTICS), photos.parent
+    options, preset = chosen(model, folder)
+    assert not options.preprocess and 'give the preset "yolo"' in preset.reason
+    assert chosen(model, folder, preset="auto")[0].input_type == "uint8"
+    assert not chosen(model, folder, preset="auto", input_type="float32")[0].preprocess
+
+
+def test_a_model_and_its_data_set_are_all_that_a_yolo_user_gives(example, tmp_path):  # noqa: F811
     model, photos = example / "model.onnx", sorted((example / "photos").iterdir())
-    assert "preset   yolo. Its" in kpuforge("compile", model, "--calibration", example / "photos", cwd=tmp_path).stderr
+    (data := tmp_path / "data.yaml").write_text(f"train: {example / 'photos'}")
+    assert "preset   yolo. Its" in kpuforge("compile", model, "--calibration", data, cwd=tmp_path).stderr
     kmodel = (tmp_path / "model.kmodel").read_bytes()
     assert kmodel == compile_model(model, {"preset": "yolo"}, photos).kmodel
     assert (tmp_path / "model_bundle/model.kmodel").read_bytes() == kmodel
     assert json.loads((tmp_path / "model_bundle/options.json").read_text())["input_type"] == "uint8"
 
     with running_server(tmp_path / "server") as server:
-        files = [
-            ("model", ("m.onnx", model.read_bytes())),
-            *(("calibration", (p.name, p.read_bytes())) for p in photos),
-        ]
-        job = f"/v1/jobs/{server.http.post('/v1/jobs', files=files).json()['id']}"
+        job = f"/v1/jobs/{Client(server.url).submit(model, calibration=data).id}"
         server.http.get(job, params={"wait": 120})
         assert server.http.get(f"{job}/report").json()["preset"]["name"] == "yolo"
         assert server.http.get(f"{job}/kmodel").content == kmodel

@@ -15,6 +15,7 @@ import re
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,13 @@ class Upload:
 
 def is_listing(path: Path) -> bool:
     return path.suffix.lower() in (".txt", *YAML) and path.is_file()
+
+
+def names_a_data_set(calibration: Any) -> bool:
+    """Whether one of the sources is itself an Ultralytics data.yaml."""
+    if isinstance(calibration, list | tuple | Upload):
+        return any(map(names_a_data_set, calibration.paths if isinstance(calibration, Upload) else calibration))
+    return isinstance(calibration, str | PathLike) and Path(calibration).suffix.lower() in YAML
 
 
 def find_rows(source: Path | Upload, finder: Finder, warnings: list[str]) -> list[Row]:

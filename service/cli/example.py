@@ -23,6 +23,6 @@ def example(folder: Annotated[Path, Argument(file_okay=False, help="Where to put
             raise CompileError(f'"{path}" exists, and is not the example\'s. Name another folder.')
     files.make_folder(folder / "photos")
     files.write_together(contents)
-    command = ["compile", folder / "model.onnx", "--calibration", folder / "photos"]
+    command = ["compile", folder / "model.onnx", "--preset", "auto", "--calibration", folder / "photos"]
     print(f"Wrote a tiny detector (untrained) and its photos to {folder}. Compile it with:", file=sys.stderr)
     print(f"  kpuforge {shlex.join(map(str, command))}", file=sys.stderr)

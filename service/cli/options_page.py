@@ -27,8 +27,9 @@ _ABOUT_PRESETS = """\
 The option `preset` and the page's "Kind of model" set these options, and yours override them.
 Those for images also set `input_layout` to the model's, and fix an open height and width at the size given here.
 
-The default, `auto`, chooses one if the calibration data is photos, and you set none of `preprocess`, `input_type`,
-`input_range`, `mean` and `std`. The summary and the report's `preset` say which, and why.
+`auto` chooses one if the calibration data is photos, and you set none of `preprocess`, `input_type`, `input_range`,
+`mean` and `std`. The summary and the report's `preset` say which, and why. It is the default on the page, and for a
+`data.yaml`. Otherwise a model keeps its float input, and the summary names the preset that would suit it.
 
 | The model | Gets |
 | --- | --- |

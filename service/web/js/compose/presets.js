@@ -4,7 +4,7 @@ import { boundsOf, openDimensions, shapesWith } from "./dimensions.js";
 import { isLanguageModel } from "./language.js";
 import { changed } from "./options.js";
 
-const AUTO = { title: "Automatic", description: "Goes by the marks that exporters such as Ultralytics leave in the file.", options: {} };
+const AUTO = { title: "Automatic", description: "Goes by the marks that exporters such as Ultralytics leave in the file.", options: { preset: "auto" } };
 
 /** The presets to choose from. Each names itself among its options, so that the compiler chooses no other. */
 export function offered(presets) {

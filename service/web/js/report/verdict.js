@@ -54,7 +54,7 @@ function Decision({ job, report }) {
     <${NextStep} job=${job} report=${report} decision=${decision} />
     ${level !== "good" && html`<p class="why">Why: ${format.withOwnNames(reason)}</p>`}
     ${warnings.length > 0 && html`<ul aria-label="Warnings">${shown.map((warning) => html`<li>${format.withOwnNames(warning)}</li>`)}</ul>${more}`}
-    ${report.preset && !job.options.preset && html`<p class="quiet">Preset “${report.preset.name}”, chosen automatically. ${report.preset.reason}</p>`}
+    ${report.preset && (job.options.preset ?? "auto") === "auto" && html`<p class="quiet">Preset “${report.preset.name}”, chosen automatically. ${report.preset.reason}</p>`}
     ${level === "good" && html`<p class="quiet">It has not run on a board. Try the board bundle on yours${report.frame ? ": it holds a camera demo and a check" : ""}.</p>`}
   </div>`;
 }
