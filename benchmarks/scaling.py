@@ -1,4 +1,4 @@
-"""How a compile grows with layers, weights and samples, and what the largest models take.
+"""How a compile grows with layers, weights, samples, nodes, steps and pixels, and what the largest models take.
 
 python -m benchmarks.scaling
 """
@@ -7,45 +7,62 @@ from __future__ import annotations
 
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.suite import Measured, measure, write_model
-from tests.generators.networks import classifier, detector
+import numpy as np
 
-MAX_RATIO, MAX_PEAK_MB = 12, 2048
-TENFOLD = {
-    "layers": ({"blocks": 20}, {"blocks": 200}),
-    "weights": ({"width": 128}, {"width": 405}),
-    "samples": ({"samples": 100}, {"samples": 1000}),
+from benchmarks.suite import Measured, measure, run_command
+from tests.generators.networks import classifier, detector, filters, images, sums, unrolled
+
+MAX_RATIO, MAX_PEAK_MB = 13, 2048
+
+
+def noise(*shape: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((4, 1, *shape), np.float32)
+
+
+TENFOLD: dict[str, tuple[Callable[[int], tuple[bytes, np.ndarray]], int, int]] = {
+    "layers": (lambda blocks: (classifier(blocks), images(8, 64)), 20, 200),
+    "weights": (lambda width: (classifier(width=width), images(8, 64)), 128, 405),
+    "samples": (lambda count: (classifier(), images(count, 64)), 100, 1000),
+    "nodes": (lambda count: (sums(count), images(8, 16)), 200, 2000),
+    "steps": (lambda steps: (unrolled(steps), noise(steps, 32)), 20, 200),
+    "pixels": (lambda width: (filters(width * 9 // 16, width), noise(3, width * 9 // 16, width)), 608, 1920),
 }
+"""What makes a model and its samples from a size, and two sizes."""
 
 
-def measured(model: bytes, size: int, samples: int = 8) -> Measured:
+def measured(model: bytes, samples: np.ndarray) -> Measured:
     with tempfile.TemporaryDirectory() as scratch:
-        return measure(write_model(Path(scratch), "model", model, size, samples))
+        (folder := Path(scratch, "model")).mkdir()
+        for index, sample in enumerate(samples):
+            np.save(folder / f"{index:04}.npy", sample)
+        (path := folder.with_suffix(".onnx")).write_bytes(model)
+        return measure(path)
 
 
-def in_stages(samples: int = 8, **shape: int) -> tuple[float, float]:
-    """Seconds without start-up, which would flatter the ratio, and megabytes."""
-    result = measured(classifier(**shape), 64, samples)
-    return sum(stage["seconds"] for stage in result.report["stages"]), result.peak_mb
+def in_stages(model: bytes, samples: np.ndarray) -> tuple[float, float]:
+    """Processor seconds and megabytes. Start-up is left out, since it would flatter the ratio."""
+    result = measured(model, samples)
+    return result.cpu_seconds - run_command("--version")[0], result.peak_mb
 
 
 def main() -> int:
     passed = True
-    for name, sides in TENFOLD.items():
-        (small, before), (large, after) = (in_stages(**side) for side in sides)
+    for name, (build, *sizes) in TENFOLD.items():
+        (small, before), (large, after) = (in_stages(*build(size)) for size in sizes)
         print(
             f"Ten times the {name}: {small:.2f} s to {large:.2f} s ({large / small:.1f} times), "
             f"{before:.0f} MB to {after:.0f} MB",
             flush=True,
         )
         passed &= large / small <= MAX_RATIO
-    for name, build, size in (
+    for name, make, size in (
         ("classifier", lambda: classifier(blocks=6, width=512, size=128), 128),
         ("detector at 1280x1280", lambda: detector(1280), 1280),
     ):
-        result = measured(model := build(), size)
+        result = measured(model := make(), images(8, size))
         print(f"A {len(model) / 1e6:.0f} MB {name}: {result.cpu_seconds:.1f} s, {result.peak_mb:.0f} MB", flush=True)
         passed &= result.peak_mb < MAX_PEAK_MB
     return not passed

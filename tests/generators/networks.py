@@ -122,6 +122,35 @@ def encoder(tokens: int = 48, width: int = 96, blocks: int = 2) -> bytes:
     return b.model([1, tokens, width], x)
 
 
+def sums(count: int, size: int = 16) -> bytes:
+    """A chain of adds, each of the last sum and the input."""
+    b, x = _Builder(), "x"
+    for _ in range(count):
+        x = b.op("Add", x, "x")
+    return b.model(size, x)
+
+
+def filters(height: int, width: int) -> bytes:
+    """Five convolutions at the size of the frame, as a denoiser has."""
+    b, x = _Builder(), "x"
+    for _ in range(4):
+        x = b.op("Relu", b.conv(x, 16))
+    return b.model([1, 3, height, width], b.conv(x, 3))
+
+
+def unrolled(steps: int, width: int = 32) -> bytes:
+    """A gated recurrent layer with its steps written out, as Keras and PyTorch's tracer leave one."""
+    b = _Builder()
+    b.channels["x"] = width
+    weights = [b.constant(b.rng.standard_normal((width, width), np.float32) / np.float32(width**0.5)) for _ in range(4)]
+    state = b.op("Gather", "x", b.constant(0), axis=1)
+    for step in range(1, steps):
+        x = b.op("Gather", "x", b.constant(step), axis=1)
+        gate, new = (b.op("Add", b.op("MatMul", x, w), b.op("MatMul", state, u)) for w, u in (weights[:2], weights[2:]))
+        state = b.op("Add", state, b.op("Mul", b.op("Sigmoid", gate), b.op("Sub", b.op("Tanh", new), state)))
+    return b.model([1, steps, width], state)
+
+
 def images(count: int, size: int) -> np.ndarray:
     """Blocks of colour under a little noise, stacked on a new first axis."""
     rng = np.random.default_rng(1)
