@@ -7,6 +7,7 @@ onnxscript, timm, torchvision, ultralytics, transformers, keras and tensorflow, 
 
 A freshly made network is a poor test: its signal fades layer by layer, and many residual branches start switched off.
 So each batch norm is scaled to pass on a signal of unit size, and each gain that starts near zero is raised.
+A new detector also detects nothing: its scores are about 0.00001. Its class biases are raised until it does.
 """
 
 from __future__ import annotations
@@ -64,6 +65,8 @@ def enliven(model: Any, samples: Samples) -> None:
         is_gain = any(word in name for word in ("gamma", "scale", "weight")) and parameter.squeeze().ndim == 1
         if is_gain and parameter.abs().max() < 1e-3:
             parameter.data.fill_(BRANCH_GAIN)
+        elif name.endswith("weight") and not parameter.any():  # a head that starts at zero would hide every error
+            parameter.data.normal_(0, parameter[0].numel() ** -0.5)
     norms = [layer for layer in model.modules() if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm)]
     hooks = [norm.register_forward_pre_hook(to_unit_size) for norm in norms]
     with torch.no_grad():
@@ -111,11 +114,27 @@ def from_transformers(
     return from_torch(kind(kind.config_class(use_cache=False, **size)), samples, path, result)
 
 
+def make_it_detect(model: Any, samples: Samples) -> None:
+    """Shifts each class head so that a hundredth of its scores pass one half."""
+    import torch
+
+    def shift(layer: Any, _: Any, logits: Any) -> None:
+        layer.bias.data -= logits.flatten().quantile(0.99)
+
+    head = model.model[-1]
+    hooks = [branch[-1].register_forward_hook(shift) for branch in (*head.cv3, *getattr(head, "one2one_cv3", ()))]
+    with torch.no_grad():
+        model(torch.from_numpy(samples[0]))
+    for hook in hooks:
+        hook.remove()
+
+
 def from_ultralytics(name: str, path: Path, side: int = 224) -> Samples:
     import ultralytics
 
     model = ultralytics.YOLO(f"{name}.yaml")
     enliven(model.model, samples := photos(side))
+    make_it_detect(model.model, samples)
     with tempfile.TemporaryDirectory() as scratch:
         model.model.pt_path = f"{scratch}/model.pt"  # the export is written beside it
         shutil.move(model.export(format="onnx", imgsz=side), path.with_suffix(".onnx"))

@@ -16,6 +16,7 @@ from compiler.optimise.buffers import without_buffers
 from compiler.optimise.costs import cost
 from compiler.optimise.export import export
 from compiler.optimise.guards import without_nan_guards
+from compiler.optimise.linear_attention import with_denominators_apart
 from compiler.optimise.rule import Rule
 from compiler.optimise.tensors import TensorEGraph
 
@@ -58,7 +59,7 @@ def optimise(
     ranges: Mapping[str, Range] | None = None,
 ) -> Optimised:
     """An equal graph that is cheaper to run. `dump` gets `matches.txt`, `egraph.dot` and `cost.txt`."""
-    graph = without_nan_guards(without_buffers(graph))
+    graph = with_denominators_apart(without_nan_guards(without_buffers(graph)))
     egraph = TensorEGraph(graph, ranges or {})
     price = partial(cost, egraph)
     cost_before = sum(map(price, egraph)) if dump else 0

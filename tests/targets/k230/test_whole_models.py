@@ -116,3 +116,25 @@ def test_a_layer_that_finds_no_room_falls_back_by_itself():
         result = model.compile()
     assert any("does not fit" in (layer["reason"] or "") for layer in result.report["layers"])
     assert model.error(result) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("pads", "products", "axis"),
+    [
+        ([0, 0, 0, 0, 0, 1], "t = Transpose<perm=[0,2,1]>(k)  m = MatMul(t, p)  o = MatMul(q, m)", 2),
+        ([0, 0, 0, 0, 1, 0], "t = Transpose<perm=[0,2,1]>(k)  m = MatMul(p, t)  o = MatMul(m, q)", 1),
+    ],
+    ids=["columns", "rows"],
+)
+def test_linear_attention_keeps_small_values_beside_its_ones(pads, products, axis):
+    body = f"""a = MatMul(x, wq)  q = Relu(a)  b = MatMul(x, wk)  k = Relu(b)  c = MatMul(x, wv)  v = Mul(c, small)
+        p = Pad(v, pads, one)  {products}  n = Slice(o, start, last, axis)  d = Slice(o, last, end, axis)
+        g = Add(d, small)  y = Div(n, g)"""
+    weights = dict.fromkeys(("wq", "wk", "wv"), (32, 32)) | {"small": np.float32(1e-3), "one": np.float32(1)}
+    places = {"pads": pads, "start": [0], "last": [-1], "end": [99], "axis": [axis]}
+    model = Model(
+        onnx_model(f"g (float[1,32,32] x) => (float[] y) {{ {body} }}", **weights, **places), noise(1, 32, 32)
+    )
+    result = model.compile()
+    assert sum(layer["op"] == "matmul" and layer["placement"] == "kpu" for layer in result.report["layers"]) >= 2
+    assert model.error(result, noise(1, 32, 32, seed=1)[0]) < 0.05

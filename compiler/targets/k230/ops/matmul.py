@@ -101,7 +101,10 @@ def _product_layout(build: LayoutBuilder, node: Node) -> Placed:
         return sum(x.type.size for x, slots in wanted if not build.has(x, slots)), axes, wanted
 
     ways = way((*batch, rows, columns), node.inputs), way((*batch, columns, rows), node.inputs[::-1])
-    _, axes, (left, right) = ways[1] if node in build.transposed else min(ways, key=lambda option: option[0])
+    # A product of products spans a wide range, so it gets the side that can have 16 bits.
+    wide = [x.op == "matmul" and weight_side(x) is None for x in node.inputs]
+    allowed = [ways[1]] if node in build.transposed else [ways[wide[0]]] if sum(wide) == 1 else ways
+    _, axes, (left, right) = min(allowed, key=lambda option: option[0])
     return Placed(make("matmul", build.integers(*left, uint8_only=True), build.integers(*right)), axes)
 
 
