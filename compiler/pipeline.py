@@ -143,7 +143,8 @@ def _build(
     if options.target == "cpu" and quant_scheme is not None:
         trace.warnings.append("The quant scheme had no effect, because the target cpu computes in float.")
     with trace.stage("buckets"):
-        variants = buckets.split(graph, options if for_kpu else options.model_copy(update={"target": "cpu"}))
+        targeted = options if for_kpu else options.model_copy(update={"target": "cpu"})
+        variants = buckets.split(graph, targeted, file.scheme.tensors if file else ())
         trace.graph(variants[-1].graph)
 
     split, unseen = hold_back(samples), prepared.evaluator.some_inputs if prepared.evaluator else None

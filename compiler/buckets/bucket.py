@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compiler.ir.builders.selection import along, distances, window
-from compiler.ir.dims import Dim, Expr, highest
+from compiler.ir.dims import Dim, Expr, highest, lowest
 from compiler.ir.graph import Node, post_order
 from compiler.ir.ops import const, make
 from compiler.ir.ops.intervals import UNBOUNDED, Range, interval
@@ -22,6 +22,8 @@ from compiler.ir.types import F32
 
 FAR = 1e30
 """Stands for infinity in a mask. It is finite, so that a product with 0 is 0."""
+LONG_MASK = 2048
+"""A shorter mask is read from a table of twice its length. From here on, filling it in is faster and far smaller."""
 
 
 @dataclass(frozen=True)
@@ -131,11 +133,16 @@ class Bucket:
         return self._bounds[value]
 
     def mask(self, x: Node, axis: int, inside: float = 1.0, outside: float = 0.0) -> Node:
-        """Broadcasts against `x`. It is read from a constant, which the CPU does at the speed of a copy."""
+        """Broadcasts against `x`. The CPU makes it at about the speed of a copy."""
         length, size = x.shape[axis], highest(x.shape[axis])
         part = f"mask_{axis}_{inside:g}_{outside:g}"
 
         def build() -> Node:
+            if size >= LONG_MASK:
+                spare = int(lowest(length) == 0)  # the runtime's kernels fail on an empty tensor
+                real = make("expand", const([inside], F32), shape=(spare + length,))
+                whole = make("pad", real, pads=[(0, size - length)], value=outside)
+                return along(window(whole, 0, spare, size), axis, x.rank)
             table = const(np.repeat([outside, inside], size), F32)  # a negative index counts from the end
             return along(make("gather", table, distances(size, length), axis=0), axis, x.rank)
 
@@ -143,10 +150,13 @@ class Bucket:
 
     def marker(self, user: Node, position: Dim, count: int, part: str) -> Node:
         """`count` floats: 1 at `position`, and 0 elsewhere."""
-        spike = const(np.arange(2 * count) == 0, F32)
-        return self.shared(
-            ("marker", position, count), user, part, lambda: make("gather", spike, distances(count, position), axis=0)
-        )
+
+        def build() -> Node:
+            if count >= LONG_MASK:
+                return make("pad", const([1], F32), pads=[(position, count - 1 - position)])
+            return make("gather", const(np.arange(2 * count) == 0, F32), distances(count, position), axis=0)
+
+        return self.shared(("marker", position, count), user, part, build)
 
     def zeroed(self, x: Node, axes: Iterable[int]) -> Node:
         """`x` with 0 in the padding of `axes`. Later readers get this form too, and so may need no mask."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,29 @@ FEW_BUCKETS, MANY_BUCKETS = 4, 6
 """Each adds code and compile time. With n of them, an input is padded by 1 / 2n of the range on average."""
 WIDE_RANGE = 4
 """From this ratio of the longest length to the shortest, a range gets MANY_BUCKETS."""
+MAX_STEPPED_SIZES = 2 * MANY_BUCKETS
+"""Ranges with a step that allow no more sizes than this get a bucket for each, so that nothing is ever padded."""
 MAX_EMPTY_VARIABLES = 3
 """Each doubles the buckets."""
 
 
+def every_size(variables: Sequence[Variable], count: int | None) -> list[dict[str, int]] | None:
+    """All the sizes that the ranges allow, if `count` buckets are enough for them."""
+    if not count:
+        count = MAX_STEPPED_SIZES if all(v.step > 1 for v in variables) else _usual_count(variables)
+    if math.prod(len(v.lengths) for v in variables) > count:
+        return None
+    names = [v.name for v in variables]
+    return [dict(zip(names, lengths, strict=True)) for lengths in product(*(v.lengths for v in variables))]
+
+
+def _usual_count(variables: Sequence[Variable]) -> int:
+    return MANY_BUCKETS if any(v.high >= WIDE_RANGE * v.low for v in variables) else FEW_BUCKETS
+
+
 def bucket_sizes(variables: Sequence[Variable], count: int | None) -> list[dict[str, int]]:
     """Evenly spaced, which pads least when all lengths are equally likely. Bucket i has each variable's i-th size."""
-    count = count or (MANY_BUCKETS if any(v.high >= WIDE_RANGE * v.low for v in variables) else FEW_BUCKETS)
-    count = min(count, max(len(v.lengths) for v in variables))
+    count = min(count or _usual_count(variables), max(len(v.lengths) for v in variables))
     return [
         {v.name: v.lengths[-1 - len(v.lengths) * above // count] for v in variables} for above in reversed(range(count))
     ]
@@ -50,9 +66,22 @@ def _needs_an_element(node: Node) -> bool:
     return node.op in ("arg_reduce", "resize") or (node.op == "pad" and node["mode"] != "constant")
 
 
-def narrowed(graph: Graph, sizes: Sizes) -> Graph:
-    """The same graph, for inputs in which no variable exceeds `sizes`."""
-    if all(sizes[v.name] == v.high for v in graph.variables):
+def fixed(graph: Graph, sizes: Sizes) -> Graph:
+    """The same graph, for inputs of just these sizes. Only the types of its inputs and outputs stay open."""
+    body = narrowed(graph, sizes, is_exact=True)
+    if any(sizes[v.name] < v.high for v in graph.variables):
+        return body
+    # The largest bucket gives the kmodel its signature.
+    outputs = (
+        y if y.shape == own.shape else make("as_shape", y, shape=own.shape).named(f"{y.name}/open", y.source)
+        for y, own in zip(body.outputs, graph.outputs, strict=True)
+    )
+    return Graph(body.inputs, tuple(outputs), body.output_names)
+
+
+def narrowed(graph: Graph, sizes: Sizes, is_exact: bool = False) -> Graph:
+    """The same graph, for inputs in which no variable exceeds `sizes`; nor, if `is_exact`, falls short of them."""
+    if not is_exact and all(sizes[v.name] == v.high for v in graph.variables):
         return graph
     known: dict[Expr, Dim] = {}
 
@@ -65,7 +94,8 @@ def narrowed(graph: Graph, sizes: Sizes) -> Graph:
             return value
         for expr in innermost_first(value, known):
             if expr.operator == "variable":
-                known[expr] = symbol(replace(expr.variables[0], high=sizes[expr.variables[0].name]))
+                size = sizes[expr.variables[0].name]
+                known[expr] = size if is_exact else symbol(replace(expr.variables[0], high=size))
             else:
                 known[expr] = combine(expr.operator, *narrow(expr.operands))
         return known[value]
@@ -77,6 +107,8 @@ def narrowed(graph: Graph, sizes: Sizes) -> Graph:
             kept = tuple(old if isinstance(new, int) else new for old, new in zip(node.shape, shape, strict=True))
             type = TensorType(node.dtype, kept)
             sources.append(replace(node, attrs={**node.attrs, "type": type}, type=type))
+            if is_exact and shape != kept:
+                return make("as_shape", sources[-1], shape=shape).named(f"{node.name}/fixed")
             # It is named as the same tensor is in the other buckets.
             return cropped(sources[-1], shape).named(f"{node.name}/padded" if is_static(shape) else node.name)
         if 0 in (shape := narrow(node.shape)) and not is_static(shape):  # the CPU makes a static one a constant

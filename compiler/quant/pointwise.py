@@ -7,6 +7,7 @@ as a sigmoid, which a table of 16 segments follows for all channels alike.
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -47,6 +48,12 @@ class Hinge:
     @property
     def is_clamped(self) -> bool:
         return bool(np.isfinite(self.low).any() or np.isfinite(self.high).any())
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for hinges with the same numbers."""
+        arrays = self.knee, self.left, self.right, self.left_bias, self.right_bias, self.low, self.high
+        return *(array.tobytes() for array in arrays), self.grid
 
     def affine(self, gain: np.ndarray, bias: np.ndarray) -> Hinge:
         with np.errstate(invalid="ignore"):

@@ -132,7 +132,7 @@ def _matmul(node: Node, gradient: np.ndarray, xs: Values, y: np.ndarray, sizes: 
 
 
 _PULLBACKS: dict[str, Pullback] = {
-    **dict.fromkeys(("to_kpu", "from_kpu", "kpu_operand", "reshape", "fake_quant"), _reshaped),
+    **dict.fromkeys(("to_kpu", "from_kpu", "kpu_operand", "reshape", "as_shape", "fake_quant"), _reshaped),
     **dict.fromkeys(("kpu_map", "add", "mul"), _sum_or_product),
     **dict.fromkeys(("conv", "conv_transpose", "kpu_conv", "kpu_conv_transpose"), _filter),
     **dict.fromkeys(("matmul", "kpu_matmul"), _matmul),

@@ -7,6 +7,7 @@ covariance of the patches that its weights multiply, by which `weights.py` round
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -174,6 +175,12 @@ def kpu_values(
         yield from ((graph, node, value) for node, value in run(graph, sample) if node in inside[graph])
 
 
+def _with_one_shape(variants: Sequence[Variant]) -> set[str]:
+    """The filters whose patches can be pooled. Weights that are cut to a length have another shape in each bucket."""
+    shapes = {(x.name, x.inputs[1].shape[1:]) for variant in variants for x in variant.graph.nodes if is_filter(x)}
+    return {name for name, times in Counter(name for name, _ in shapes).items() if times == 1}
+
+
 def collect(
     variants: Sequence[Variant],
     samples: Sequence[Sample],
@@ -189,13 +196,14 @@ def collect(
             yield sample
 
     found = Statistics(dict(earlier.tensors), deepcopy(earlier.patches)) if earlier else Statistics()
+    patched = _with_one_shape(variants) if with_patches else set()
     for graph, node, value in kpu_values(variants, counted(), list(found.tensors)):
         if node.op != "kpu_operand":
             new, old = Observed.of(value, node.attrs.get("hinge")), found.tensors.get(node.name)
             found.tensors[node.name] = old.merged(new) if old else new
             continue
-        for user in graph.users[node] if with_patches else ():
-            if is_filter(user):
+        for user in graph.users[node]:
+            if is_filter(user) and user.name in patched:
                 if user.name not in found.patches:
                     _, inputs, *kernel = user.inputs[1].type.fixed_shape
                     depth = inputs * math.prod(kernel) if user.op == "kpu_conv" else inputs

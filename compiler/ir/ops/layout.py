@@ -104,6 +104,8 @@ def _batch_to_space(x: np.ndarray, block: tuple[int, int], crops: tuple[tuple[in
 
 
 define("reshape", _reshape_type, lambda x, shape: x.reshape(shape), moves=True, selects=True, view=True)
+# A shape is open on one side and fixed on the other. Only code that has checked the lengths may hold this op.
+define("as_shape", lambda x, shape: TensorType(x.dtype, shape), lambda x, shape: x.reshape(shape), moves=True)
 define("transpose", _transpose_type, lambda x, perm: x.transpose(perm), moves=True, selects=True)
 define("slice", _slice_type, _slice, moves=True, selects=True, view=True)
 define("concat", _concat_type, lambda *parts, axis: np.concatenate(parts, axis), moves=True, selects=True, view=True)

@@ -23,6 +23,8 @@ MAX_RANK = 4
 """Of the block-copying kernels."""
 MAX_SLICE_LENGTH = 1 << 24
 """The kernel works out its result's shape in float32."""
+MAX_STORED_COUNT = 1 << 13
+"""0, 1, 2 and so on are a constant up to here. It takes 8 bytes for each."""
 RESHAPES = 2 * timing.KERNEL_CALL
 """The price of viewing a tensor in another shape and back."""
 
@@ -54,8 +56,12 @@ def has_short_rows(shape: Shape, first: int) -> bool:
 
 
 def _iota(node: Node) -> Node:
-    """The `range` kernel rounds its count down."""
-    return window(const(np.arange(highest(node["size"]))), 0, 0, node["size"])
+    """The `range` kernel rounds its count down, so the numbers are stored; many of them, as rows and columns."""
+    if (count := highest(node["size"])) <= MAX_STORED_COUNT:
+        return window(const(np.arange(count)), 0, 0, node["size"])
+    side = math.isqrt(count - 1) + 1
+    columns, rows = expanded(const(np.arange(side)[None]), (side, side)), np.arange(side)[:, None] * side
+    return window(make("reshape", make("add", columns, rows), shape=(side * side,)), 0, 0, node["size"])
 
 
 def _transpose(node: Node) -> Node:
@@ -171,7 +177,7 @@ def _expand(node: Node) -> Node:
 
 RULES: dict[str, Rule] = {
     "iota": _iota,
-    "reshape": lambda node: kernel("reshape", node.type, node.inputs[0], node.shape),
+    **dict.fromkeys(("reshape", "as_shape"), lambda node: kernel("reshape", node.type, node.inputs[0], node.shape)),
     "transpose": _transpose,
     "slice": _slice,
     "concat": _concat,

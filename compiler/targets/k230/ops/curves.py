@@ -76,7 +76,7 @@ def _lower(build: LayerBuilder, node: Node, out: Format) -> Node:
     if held.format.dtype == F16 and seen.peak and build.stored_peak(x, held.format) < TAME[0]:
         held = build.tamed(x)
     gain = float(held.format.scale[0])
-    key = node.name, gain, out.dtype, out.zero, float(out.scale[0])
+    key = node.name, repr(node["curve"].links), gain, out.dtype, out.zero, float(out.scale[0])
     if key not in build.tables:
         bounds = float(hinge.low.min()), float(hinge.high.max())
         domain = Domain(seen.bounds, bounds, build.scheme.focus.get(node.name), gain)

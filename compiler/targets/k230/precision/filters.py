@@ -46,7 +46,9 @@ class Filters:
         uses = self._uses.setdefault(node.name, {})
         use = uses.setdefault((node.inputs[1]["value"], formats[0]), len(uses))
         label = f"{node.name}#{use}" if use else node.name
-        key = node.name, node.inputs[1]["value"], node["strides"], node["dilations"], _can_fold(node), dtype, *formats
+        # A factor that depends on a length makes one layer's bias or hinge differ from bucket to bucket.
+        numbers = node.inputs[1]["value"], node.inputs[2].array.tobytes(), node["hinge"].key
+        key = node.name, numbers, node["strides"], node["dilations"], _can_fold(node), dtype, *formats
         if key not in self._made:
             self._made[key] = self._make(node, label, scheme, source, out, dtype)
         filter, rounding = self._made[key]
