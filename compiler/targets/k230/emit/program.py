@@ -84,8 +84,6 @@ class Program:
         self.buffers: list[Buffer] = []
         self.layer = ""
         """The layer that new tasks are accounted to."""
-        self.psum_readers: dict[int, Task] = {}
-        """By byte offset, the task that last read each half of the PSUM buffer."""
         self.constant_budget = 0
         """A constant is kept while fewer bytes than this have been loaded since its last use."""
         self._rdata = rdata
@@ -93,19 +91,27 @@ class Program:
         self._kept: dict[Blob, tuple[Buffer, int]] = {}
         self._constant_bytes = 0
         self._half = 0
+        self._strands: dict[tuple[str, bool], int] = {}
+
+    def begin(self, layer: str) -> None:
+        """The tasks from here on are this layer's, and are bound to earlier ones only by the memory that they share."""
+        self.layer = layer
+        self._strands.clear()
 
     def add(
         self, task: Task, reads: Sequence[tuple[str, View | Buffer]] = (), write: View | Buffer | None = None
     ) -> Task:
         """Append `task`, which waits for whoever wrote what its engines read."""
         task.index, task.layer = len(self.tasks), task.layer or self.layer
+        if not task.loads_constant:
+            task.strand = self._strands.setdefault((task.queue, task.second_stage), task.index)
         self.tasks.append(task)
         for engine, source in reads:
             buffer, (first, last, start, end) = _cover(source)
             found = set()
             for (c0, c1, e0, e1), writer in reversed(buffer.writes):
-                if c0 <= last and first <= c1 and e0 <= end and start <= e1 and writer.signal not in found:
-                    found.add(writer.signal)
+                if c0 <= last and first <= c1 and e0 <= end and start <= e1 and writer.strand not in found:
+                    found.add(writer.strand)
                     task.waits.append((engine, writer))
             self._open[buffer] = None
         if write is not None:
@@ -117,7 +123,7 @@ class Program:
             self._open[buffer] = None
         if task.signal:
             for buffer in self._open:
-                buffer.last_use, buffer.last_tasks[task.signal] = task.index, task
+                buffer.last_use, buffer.last_tasks[task.strand, task.signal] = task.index, task
             self._open.clear()
         return task
 
@@ -144,9 +150,12 @@ class Program:
         return Address(buffer, 0)
 
     def _load_blob(self, blob: Blob, buffer: Buffer) -> None:
+        strand = len(self.tasks)
+
         def load(count: int, *instructions: Instruction) -> None:
             cycles = timing.transfer(timing.beats(1, count))
-            self.add(Task("load", instructions, cycles, "load", ddr_bytes=count), write=buffer)
+            task = Task("load", instructions, cycles, "load", ddr_bytes=count, loads_constant=True, strand=strand)
+            self.add(task, write=buffer)
 
         source, step = self._rdata.address_of(blob.plain), hw.MAX_DIM + 1 - hw.LINE_BYTES
         for start in range(0, len(blob.plain), step):

@@ -15,7 +15,7 @@ class Task:
     """Instructions that are issued together: one transfer, one MFU step or one pass of the PU."""
 
     queue: str
-    """Tasks of one queue run in order. `UNITS` in `function.py` lists them."""
+    """Tasks of one queue run in the order of issue. `UNITS` in `function.py` lists them."""
     instructions: Sequence[Instruction]
     cycles: int
     signal: str | None
@@ -29,6 +29,16 @@ class Task:
     act0_cycles: int = 0
     """Of its cycles, those in which ACT0 works. The PU and PDP0 share it."""
     on_pdp0: bool = False
+    psum_halves: tuple[int, ...] = ()
+    """Of a tile's last pass: the offsets of the halves of PSUM that the tile fills."""
+    second_stage: bool = False
+    """It reads the tile before it from PSUM."""
+    loads_constant: bool = False
     index: int = 0
+    """In program order."""
+    strand: int = 0
+    """Tasks of one strand are issued in program order. Those of different strands may pass each other."""
+    follows: list[Task] = field(default_factory=list)
+    """Tasks of its own engine that need only be issued before it."""
     waits: list[tuple[str, Task]] = field(default_factory=list)
     """An engine of this task, and a task that must end before that engine starts."""

@@ -40,8 +40,8 @@ class Buffer:
     first_use: int = -1
     last_use: int = -1
     writes: list[tuple[Extent, Task]] = field(default_factory=list)
-    last_tasks: dict[str, Task] = field(default_factory=dict)
-    """For each engine, the last task whose end ends a use of this buffer."""
+    last_tasks: dict[tuple[int, str], Task] = field(default_factory=dict)
+    """For each strand and engine, the last task whose end ends a use of this buffer."""
 
     @property
     def in_ddr(self) -> bool:

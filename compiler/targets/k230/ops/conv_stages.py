@@ -53,8 +53,9 @@ class ConvTable(Conv):
             out = target(relative((site.box[0], block.outputs, *site.box[2:]), box))
             operand = Operand(self.table.sources[0], psum, out.shape, out.shape[1:], (1, 1, out.size, 1), in_psum=True)
             step = act1_step([operand], "add", table, table_at, out)
-            task = Task("act1", step, act1_cycles(out), "act1", self.table_name, waits=[("act1", producer)])
-            program.psum_readers[psum] = program.add(task, [("act1", table_at.buffer)], out)
+            task = Task("act1", step, act1_cycles(out), "act1", self.table_name, second_stage=True)
+            task.waits.append(("act1", producer))
+            program.add(task, [("act1", table_at.buffer)], out)
 
 
 def fits_pdp0(conv: Conv) -> bool:
@@ -123,15 +124,6 @@ class ConvDepthwise(Conv):
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
         blob, places = self._constants
         at = program.constant(blob)
-        # ACT0 serves both units in order of issue. Behind a quick PU tile, PDP0 does better to run a tile late.
-        problem = self.problem(shapes[0], shape_of(box), (0, 0))
-        late = problem.runs * problem.taps < (4 if self.depthwise.strides == (1, 1) else 2)
-        held: list[tuple[Task, int, View]] = []
-
-        def release() -> None:
-            task, psum, out = held.pop(0)
-            program.psum_readers[psum] = program.add(task, [("dm_weights", at.buffer), ("dm_table", at.buffer)], out)
-
         for site, block, tile in self.tiles(program, self.sites(box, shapes[0], sources[0], target)):
             psum = program.next_psum_half()
             producer = tile(self.dtype, psum)
@@ -139,11 +131,7 @@ class ConvDepthwise(Conv):
             addresses = [at.plus(offset) for offset in places[block.outputs.start]]
             task = self._pdp0_task(self._spans(site.box[2:]), site.computed, psum, addresses, out)
             task.waits.append(("pdp0", producer))
-            held.append((task, psum, out))
-            if len(held) > late:
-                release()
-        while held:
-            release()
+            program.add(task, [("dm_weights", at.buffer), ("dm_table", at.buffer)], out)
 
     def _pdp0_task(
         self, spans: list[range], computed: Sequence[range], psum: int, addresses: list[Address], out: View
@@ -169,4 +157,6 @@ class ConvDepthwise(Conv):
         pixels = rows * columns
         work = timing.pdp0_step(pixels, kh * kw, math.prod(map(len, computed)))
         cycles, macs = work + timing.store_stall(pixels, out.beats()), out.size * kh * kw
-        return Task("pu", instructions, cycles, "dm_output", self.depthwise_name, 0, macs, 0, pixels, on_pdp0=True)
+        task = Task("pu", instructions, cycles, "dm_output", self.depthwise_name, macs=macs, act0_cycles=pixels)
+        task.on_pdp0 = task.second_stage = True
+        return task

@@ -161,7 +161,7 @@ class Group:
 
     def emit(self, program: Program, room: int) -> None:
         first = self.works[0]
-        program.layer = first.name
+        program.begin(first.name)
         if len(self.works) == 1 and first.is_copy and first.sources[0].buffer.in_ddr != first.target.buffer.in_ddr:
             program.transfer(first.sources[0], first.target)
             return
@@ -171,7 +171,8 @@ class Group:
     def _emit_band(self, program: Program, band: Band) -> None:
         held: dict[View, tuple[View, Box]] = {}
         for work in self.works:
-            program.layer, box, sources = work.name, band.computed[work], []
+            program.begin(work.name)
+            box, sources = band.computed[work], []
             for view, needed in zip(work.sources, _needs(work, box), strict=True):
                 if view not in held:
                     held[view] = view(band.read[view]), band.read[view]

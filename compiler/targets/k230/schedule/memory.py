@@ -92,14 +92,15 @@ def _order_reuse(buffers: Sequence[Buffer], pages: int) -> None:
     """Whoever writes a buffer waits until those that lay there before it are done with."""
     owners = np.full(pages, -1, np.int32)
     for number, buffer in enumerate(buffers):
-        latest: dict[str, Task] = {}
+        latest: dict[tuple[int, str], Task] = {}
         for owner in sorted(set(owners[_pages(buffer)].tolist()) - {-1}):
-            for engine, task in buffers[owner].last_tasks.items():
-                if engine not in latest or latest[engine].index < task.index:
-                    latest[engine] = task
+            for key, task in buffers[owner].last_tasks.items():
+                if key not in latest or latest[key].index < task.index:
+                    latest[key] = task
         started = set()
-        for _, writer in buffer.writes:
-            if writer.signal and writer.signal not in started:  # an engine's later writes follow its first
-                started.add(writer.signal)
-                writer.waits += [(writer.signal, task) for engine, task in latest.items() if engine != writer.signal]
+        for _, writer in buffer.writes if latest else ():
+            if writer.signal and writer.strand not in started:  # a strand's later writes follow its first
+                started.add(writer.strand)
+                writer.waits += [(writer.signal, task) for task in latest.values() if task.signal != writer.signal]
+                writer.follows += [task for task in latest.values() if task.signal == writer.signal]
         owners[_pages(buffer)] = number

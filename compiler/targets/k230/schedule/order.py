@@ -1,17 +1,28 @@
 """The order in which tasks are issued, and the estimate of their time.
 
-Each queue keeps its program order. The queues are merged by the time at which a task can start, so the front end
-never sits on a task that is waiting while another could run, whether or not a wait stops it.
+This is list scheduling. Time is played forwards, and whenever a unit is free it takes the most urgent job whose inputs
+are there, from whichever layer. So the first layers work on the top of an image while the rest of it loads, ACT1
+converts one layer's rows while the PU makes the next rows, and one head is stored while another is computed.
+
+Tasks are then issued by the time at which they start, so the front end never sits on one that is waiting while
+another could run, whether or not a wait stops it.
 """
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.task import Task
+from compiler.targets.k230.schedule.jobs import Job, jobs_of
+
+_UNITS = "pu", "pdp0", "act1", "mfu", "ai2d", "load", "store"
+"""Of two that can start at the same time, the earlier goes first."""
+_PRESSING = 1 << 60
+"""Added to the urgency of a job that alone keeps another unit waiting."""
 
 
 class Schedule(NamedTuple):
@@ -24,33 +35,143 @@ def serial(tasks: Sequence[Task]) -> Schedule:
 
 
 def overlapped(tasks: Sequence[Task]) -> Schedule:
-    queues: dict[str, deque[Task]] = {}
-    for task in tasks:
-        queues.setdefault(task.queue, deque()).append(task)
-    ends = [-1] * len(tasks)
-    free = dict.fromkeys((*queues, "pdp0", "act0", "bus"), timing.DDR_LATENCY_CYCLES)
-    begun = dict.fromkeys(queues, 0)
-    starts: dict[str, int] = {}  # of the queues' heads, once all that they wait for is scheduled
-    order: list[Task] = []
-    fetched = 0
-    while queues:
-        for name, queue in queues.items():
-            if name not in starts:
-                task = queue[0]
-                awaited = [ends[other.index] for _, other in task.waits]
-                if -1 not in awaited:
-                    starts[name] = max(free["pdp0" if task.on_pdp0 else name] - task.lead, begun[name], *awaited)
-        name = min(starts, key=starts.__getitem__)
-        task = queues[name].popleft()
-        begun[name] = start = starts.pop(name)
-        end = start + task.lead + task.cycles
-        if task.ddr_bytes:
-            code, fetched = int(timing.on_bus((len(order) - fetched) * timing.TASK_CODE_BYTES)), len(order)
-            end = free["bus"] = max(end, free["bus"] + task.cycles - timing.DDR_LATENCY_CYCLES) + code
-        if task.act0_cycles:
-            end = free["act0"] = max(end, free["act0"] + task.act0_cycles)
-        ends[task.index] = free["pdp0" if task.on_pdp0 else name] = end
-        order.append(task)
-        if not queues[name]:
-            del queues[name]
-    return Schedule(order, max(ends, default=0))
+    """Also has each tile wait for whatever last read its part of PSUM."""
+    timeline = _Timeline(len(tasks))
+    _Dispatcher(jobs_of(tasks), timeline).run()
+    return Schedule(sorted(timeline.placed, key=lambda task: timeline.starts[task.index]), max(timeline.ends, default=0))
+
+
+class _Timeline:
+    """When each task runs, given the order in which each unit takes them."""
+
+    def __init__(self, count: int) -> None:
+        self.placed: list[Task] = []
+        self.starts, self.ends = [0] * count, [0] * count
+        self.free = dict.fromkeys((*_UNITS, "act0", "bus"), timing.DDR_LATENCY_CYCLES)
+        self._begun = dict.fromkeys(_UNITS, 0)
+        self._fetched = 0
+
+    def ready(self, job: Job) -> int:
+        """The earliest at which it could run through without waiting. All that it needs has been placed."""
+        ends, time, offset = self.ends, 0, 0
+        for task in job.tasks:
+            for _, other in task.waits:
+                time = max(time, ends[other.index] + task.lead - offset)
+            offset += task.cycles
+        if job.reader:
+            time = max(time, max(ends[other.index] for _, other in job.reader.last.waits) - offset)
+        return time
+
+    def place(self, job: Job) -> None:
+        free, ends = self.free, self.ends
+        for task in job.tasks:
+            start = max(free[job.unit] - task.lead, self._begun[task.queue])
+            for _, other in task.waits:
+                start = max(start, ends[other.index])
+            end = start + task.lead + task.cycles
+            if task.ddr_bytes:
+                code = int(timing.on_bus((len(self.placed) - self._fetched) * timing.TASK_CODE_BYTES))
+                end = free["bus"] = max(end, free["bus"] + task.cycles - timing.DDR_LATENCY_CYCLES) + code
+                self._fetched = len(self.placed)
+            if task.act0_cycles:
+                end = free["act0"] = max(end, free["act0"] + task.act0_cycles)
+            self.starts[task.index] = self._begun[task.queue] = start
+            ends[task.index] = free[job.unit] = end
+            self.placed.append(task)
+
+
+class _Dispatcher:
+    def __init__(self, jobs: list[Job], timeline: _Timeline) -> None:
+        self._timeline = timeline
+        self._missing = {job: len(job.needs) for job in jobs}
+        """For each job that is not yet placed, how many of those that it needs are not either."""
+        self._missing_data = {job: sum(not other.last.loads_constant for other in job.needs) for job in jobs}
+        self._coming: dict[str, list[tuple[int, int, Job]]] = {unit: [] for unit in _UNITS}
+        """Jobs that miss nothing, by the time at which they are ready."""
+        self._ready: dict[str, list[tuple[int, int, Job]]] = {unit: [] for unit in _UNITS}
+        """Those whose time has come, by urgency."""
+        self._unread: deque[Job] = deque()
+        """Tiles in PSUM whose readers are not yet placed."""
+        self._in_psum: dict[int, Job] = {}
+        """By offset, the reader of the last tile there."""
+        for job in jobs:
+            if not job.needs:
+                self._offer(job)
+
+    def run(self) -> None:
+        free = self._timeline.free
+        while self._missing:
+            now, unit = _PRESSING, ""
+            for other in _UNITS:
+                if self._ready[other]:
+                    time = free[other]
+                elif self._coming[other]:
+                    time = max(free[other], self._coming[other][0][0])
+                else:
+                    continue
+                if time < now:
+                    now, unit = time, other
+            coming, ready = self._coming[unit], self._ready[unit]
+            while coming and coming[0][0] <= now:
+                _, index, job = heappop(coming)
+                heappush(ready, (-job.urgency - _PRESSING * job.last.second_stage, index, job))
+            job = heappop(ready)[2]
+            if job not in self._missing:
+                continue
+            if job.last.second_stage:
+                self._read_up_to(job)
+            else:
+                if unit == "pu":
+                    self._claim_psum(job)
+                self._place(job)
+
+    def _offer(self, job: Job) -> None:
+        heappush(self._coming[job.unit], (self._timeline.ready(job), job.last.index, job))
+
+    def _place(self, job: Job) -> None:
+        self._timeline.place(job)
+        del self._missing[job]
+        for user in job.users:
+            self._missing[user] -= 1
+            if not self._missing[user]:
+                self._offer(user)
+            elif not job.last.loads_constant:
+                self._missing_data[user] -= 1
+                if not self._missing_data[user] and not user.last.loads_constant:
+                    self._hurry_constants(user)
+
+    def _hurry_constants(self, job: Job) -> None:
+        """It lacks only its weights, which therefore go before any more of a large input."""
+        for other in job.needs:
+            if other.last.loads_constant and other in self._missing and other.urgency < _PRESSING:
+                other.urgency += _PRESSING
+                if self._missing[other]:
+                    self._hurry_constants(other)
+                else:
+                    self._offer(other)
+
+    def _claim_psum(self, tile: Job) -> None:
+        for half in tile.last.psum_halves:
+            if reader := self._in_psum.pop(half, None):
+                self._read_up_to(reader)
+                tile.tasks[0].waits.append(("pu", reader.last))
+        for before in list(self._unread):
+            if before.reader and before.reader.unit == "pdp0" and not _overtakes(tile, before, before.reader):
+                self._read_up_to(before.reader)
+        if tile.reader:
+            self._in_psum[tile.last.psum_halves[0]] = tile.reader
+            self._unread.append(tile)
+
+    def _read_up_to(self, reader: Job) -> None:
+        """Tiles leave PSUM in the order in which they came."""
+        while reader in self._missing:
+            first = self._unread.popleft().reader
+            assert first
+            self._place(first)
+
+
+def _overtakes(tile: Job, before: Job, reader: Job) -> bool:
+    """ACT0 serves the PU and PDP0 in order of issue, so a quick tile does better to go before PDP0 reads the last."""
+    behind = max(tile.cycles, reader.cycles + tile.last.act0_cycles)
+    ahead = max(reader.cycles, tile.cycles + reader.last.act0_cycles)
+    return tile.last.strand == before.last.strand and ahead < behind

@@ -99,7 +99,7 @@ class Tile:
         self._pending: list[Instruction] = []
         self._reads: list[tuple[str, View | Buffer]] = []
         self._lead, self._lanes, self._l1 = 0, 0, (0, 0, 0)
-        self._source: Buffer | None = None
+        self._sources: dict[Buffer, None] = {}
 
     def load(self, view: View, unseen: bool, row_window: tuple[int, int] | None = None) -> None:
         """Bring `view` into L1. `row_window` (stride, rows) spreads the kernel's rows over the lanes."""
@@ -110,7 +110,7 @@ class Tile:
             rows, spread = (rows - window) // stride + 1, stride << 16 | window
             self._lead = self._lead * rows * window // shape[2]
             shape, self._lanes = (1, shape[1], rows, columns), shape[1] * window
-        self._l1, self._source = (hw.PU_INPUTS, rows, columns), view.buffer
+        self._l1, self._sources[view.buffer] = (hw.PU_INPUTS, rows, columns), None
         self._pending = [
             ("dm_load_l1_conf", view.layout(), STORAGE_TYPES[view.dtype.name], "if_"),
             ("dm_load_l1", view.address, spread, shape, "if_"),
@@ -153,11 +153,10 @@ class Tile:
         program, passes, scatters = self._program, self._passes, bool(self._scatter_to)
         shape = (*self._shape[:2], *(self._scatter_to or self._shape[2:]))
         pixels, view = shape[2] * shape[3], sink if isinstance(sink, View) else None
-        for half in (0, hw.PSUM_HALF_BYTES) if scatters or pixels > hw.PSUM_HALF_PIXELS else (self._psum,):
-            if reader := program.psum_readers.pop(half, None):
-                passes[0].task.waits.append(("pu", reader))
-        assert self._source
-        program.still_reading(self._source)
+        whole = scatters or pixels > hw.PSUM_HALF_PIXELS
+        passes[-1].task.psum_halves = (0, hw.PSUM_HALF_BYTES) if whole else (self._psum,)
+        for source in self._sources:
+            program.still_reading(source)
         for index, step in enumerate(passes):
             last = step is passes[-1]
             if last:
