@@ -83,7 +83,7 @@ def compile_group(
     program = Program(rdata)
     program.constant_budget = room
     group.emit(program, room)
-    return _finish(program, allocate(program.buffers), inputs, (output,), rdata, serial=False)
+    return _finish(program, allocate(program.buffers, program.tasks), inputs, (output,), rdata, serial=False)
 
 
 def _finish(
@@ -108,7 +108,7 @@ def _emit(works: Sequence[Work], rdata: Rdata, merge: Merge, budget: int, shares
     for group, resident in zip(groups, settle(groups, budget), strict=True):
         program.constant_budget = room = room_beside(resident, shares)
         group.emit(program, room)
-    return program, allocate(program.buffers)
+    return program, allocate(program.buffers, program.tasks)
 
 
 def _usage(tasks: Sequence[Task]) -> dict[str, Usage]:

@@ -38,6 +38,9 @@ class Task:
     """In program order."""
     strand: int = 0
     """Tasks of one strand are issued in program order. Those of different strands may pass each other."""
+    start: int = 0
+    end: int = 0
+    """The cycles at which the scheduler expects it to."""
     follows: list[Task] = field(default_factory=list)
     """Tasks of its own engine that need only be issued before it."""
     waits: list[tuple[str, Task]] = field(default_factory=list)

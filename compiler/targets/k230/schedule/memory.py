@@ -19,21 +19,25 @@ from compiler.targets.k230.schedule.groups import DoesNotFit
 
 PAGE_BYTES = 16 * WEIGHT_ALIGNMENT
 GLB_PAGES = (hw.GLB_BYTES - hw.ARGUMENT_TABLE_BYTES) // PAGE_BYTES
-COOLING_TASKS = 24
-"""If there is room, a tensor's place is left alone this long, so that its next owner need not wait for its readers."""
+import os
+COOLING_CYCLES = int(os.environ.get("CC",300_000))
+"""Of work, on all units. Two tensors that are further apart than this would not be in use together anyway."""
+ROOMY_PAGES = GLB_PAGES * int(os.environ.get("RP",6)) // 8
+"""What tensors may spread over. The rest is kept for bands, and for weights that load ahead."""
 _NEVER = 1 << 30
 
 
-def allocate(buffers: Sequence[Buffer]) -> int:
+def allocate(buffers: Sequence[Buffer], tasks: Sequence[Task]) -> int:
     """`buffers` are in order of first use. Returns the bytes of DDR scratch. Raises DoesNotFit."""
     resident = [buffer for buffer in buffers if buffer.home == "resident"]
-    if _pack(resident, COOLING_TASKS) > GLB_PAGES // 2 and _pack(resident, 0) > GLB_PAGES:
+    clock = np.cumsum([task.cycles * (not task.loads_constant) + 1 for task in tasks])
+    if not _spread(resident, clock) and _pack(resident) > GLB_PAGES:
         raise DoesNotFit("the resident tensors")
     in_glb = [buffer for buffer in buffers if not buffer.in_ddr]
     _place_transients(in_glb, resident)
     _order_reuse(in_glb, GLB_PAGES)
     scratch = [buffer for buffer in buffers if buffer.home == "scratch"]
-    pages = _pack(scratch, 0)
+    pages = _pack(scratch)
     _order_reuse(scratch, pages)
     return pages * PAGE_BYTES
 
@@ -43,11 +47,11 @@ def _pages(buffer: Buffer) -> slice:
     return slice(start, start + -(-buffer.nbytes // PAGE_BYTES))
 
 
-def _pack(buffers: Sequence[Buffer], cooling: int) -> int:
+def _pack(buffers: Sequence[Buffer]) -> int:
     """Largest first, each at the lowest address that is free for all its life. Returns the pages used."""
     ordered = sorted(buffers, key=lambda buffer: -buffer.nbytes)
     first = np.array([buffer.first_use for buffer in ordered])
-    last = np.array([buffer.last_use + cooling for buffer in ordered])
+    last = np.array([buffer.last_use for buffer in ordered])
     starts, stops = np.zeros((2, len(ordered)), np.int64)
     for index, buffer in enumerate(ordered):
         rivals = np.flatnonzero((first[:index] <= last[index]) & (last[:index] >= first[index]))
@@ -58,6 +62,28 @@ def _pack(buffers: Sequence[Buffer], cooling: int) -> int:
             at = max(at, stop)
         starts[index], stops[index], buffer.address = at, at + size, at * PAGE_BYTES
     return int(stops.max(initial=0))
+
+
+def _spread(buffers: Sequence[Buffer], clock: np.ndarray) -> bool:
+    """Largest first, each as far in time as can be from others at its place. Returns whether all found one.
+
+    A tensor that takes over another's place must wait for its last reader, which keeps the layers from overlapping.
+    """
+    ordered = sorted(buffers, key=lambda buffer: -buffer.nbytes)
+    first = clock[[buffer.first_use for buffer in ordered]]
+    last = clock[[buffer.last_use for buffer in ordered]]
+    for index, buffer in enumerate(ordered):
+        gaps = np.maximum(first[:index] - last[index], first[index] - last[:index])
+        near = np.flatnonzero(gaps < COOLING_CYCLES)
+        near = near[np.argsort(-gaps[near], kind="stable")]
+        closeness = np.full(ROOMY_PAGES, -COOLING_CYCLES, np.int64)
+        for rival, gap in zip(near.tolist(), gaps[near].tolist(), strict=True):
+            closeness[_pages(ordered[rival])] = -gap
+        closeness = _window_maxima(closeness, -(-buffer.nbytes // PAGE_BYTES))
+        if not len(closeness) or closeness.min() >= 0:
+            return False
+        buffer.address = int(closeness.argmin()) * PAGE_BYTES
+    return True
 
 
 def _place_transients(buffers: Sequence[Buffer], resident: Sequence[Buffer]) -> None:

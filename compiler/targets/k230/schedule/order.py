@@ -36,47 +36,52 @@ def serial(tasks: Sequence[Task]) -> Schedule:
 
 def overlapped(tasks: Sequence[Task]) -> Schedule:
     """Also has each tile wait for whatever last read its part of PSUM."""
-    timeline = _Timeline(len(tasks))
+    timeline = _Timeline()
     _Dispatcher(jobs_of(tasks), timeline).run()
-    return Schedule(sorted(timeline.placed, key=lambda task: timeline.starts[task.index]), max(timeline.ends, default=0))
+    return Schedule(sorted(timeline.placed, key=lambda task: task.start), max((task.end for task in tasks), default=0))
 
 
 class _Timeline:
     """When each task runs, given the order in which each unit takes them."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self) -> None:
         self.placed: list[Task] = []
-        self.starts, self.ends = [0] * count, [0] * count
-        self.free = dict.fromkeys((*_UNITS, "act0", "bus"), timing.DDR_LATENCY_CYCLES)
+        self.free = dict.fromkeys((*_UNITS, "l1", "act0", "bus"), timing.DDR_LATENCY_CYCLES)
         self._begun = dict.fromkeys(_UNITS, 0)
-        self._fetched = 0
+        self._fetched = self._released = 0
 
     def ready(self, job: Job) -> int:
         """The earliest at which it could run through without waiting. All that it needs has been placed."""
-        ends, time, offset = self.ends, 0, 0
+        time = offset = 0
         for task in job.tasks:
             for _, other in task.waits:
-                time = max(time, ends[other.index] + task.lead - offset)
+                time = max(time, other.end + task.lead - offset)
             offset += task.cycles
         if job.reader:
-            time = max(time, max(ends[other.index] for _, other in job.reader.last.waits) - offset)
+            time = max(time, max(other.end for _, other in job.reader.last.waits) - offset)
         return time
 
     def place(self, job: Job) -> None:
-        free, ends = self.free, self.ends
+        free = self.free
         for task in job.tasks:
-            start = max(free[job.unit] - task.lead, self._begun[task.queue])
-            for _, other in task.waits:
-                start = max(start, ends[other.index])
-            end = start + task.lead + task.cycles
+            awaited = max([other.end for _, other in task.waits], default=0)
+            if task.lead:
+                # L1 holds the next input beside the one in use, so a load waits for the passes on the last but one.
+                start = max(awaited, free["l1"], self._released)
+                free["l1"], self._released = start + task.lead, free["pu"]
+                end = max(free["l1"], free["pu"]) + task.cycles
+                start = max(start, self._begun["pu"], end - task.cycles - task.lead)
+            else:
+                start = max(awaited, free[job.unit], self._begun[task.queue])
+                end = start + task.cycles
             if task.ddr_bytes:
                 code = int(timing.on_bus((len(self.placed) - self._fetched) * timing.TASK_CODE_BYTES))
                 end = free["bus"] = max(end, free["bus"] + task.cycles - timing.DDR_LATENCY_CYCLES) + code
                 self._fetched = len(self.placed)
             if task.act0_cycles:
                 end = free["act0"] = max(end, free["act0"] + task.act0_cycles)
-            self.starts[task.index] = self._begun[task.queue] = start
-            ends[task.index] = free[job.unit] = end
+            task.start = self._begun[task.queue] = start
+            task.end = free[job.unit] = end
             self.placed.append(task)
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from compiler.ir.graph import Node
+from compiler.ir.ops import const
 from compiler.ir.types import F16, F32
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.emit.program import Rdata
@@ -19,11 +20,14 @@ from compiler.targets.k230.emit.views import View, new_view, round_up, whole
 from compiler.targets.k230.ops.conv import Conv
 from compiler.targets.k230.ops.conv_stages import ConvDepthwise, ConvTable, feeds_pdp0, fits_pdp0
 from compiler.targets.k230.partition.regions import Region
+from compiler.targets.k230.schedule.conversions import with_early_conversions
 from compiler.targets.k230.units.act1 import IDENTITY, Elementwise, copier
 from compiler.targets.k230.units.layer import Layer
 
 PADDED_BYTES = 256 << 10
 """A tensor gets aligned rows, rather than a copy that has them, if that adds little or leaves it under this size."""
+SMALL_CONSTANT = 1024
+"""Elements, which load in about the time that any load takes to start."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +47,7 @@ class _Step(NamedTuple):
 
 def plan(region: Region, rdata: Rdata) -> list[Work]:
     """Buffers that it makes are resident; `residency` may move them out."""
-    return _Planner(region, rdata).works()
+    return _Planner(with_early_conversions(region), rdata).works()
 
 
 def _steps(region: Region, users: Counter[Node]) -> dict[Node, _Step]:
@@ -86,8 +90,10 @@ class _Planner:
 
     def works(self) -> list[Work]:
         self._place_backwards()
-        works = [work for x in self.copies if x not in self.members for work in self._copies_of(x)]
+        works: list[Work] = []
         for node in self.region.nodes:
+            if node.op == "concat":
+                works += (work for x in node.inputs if x not in self.members for work in self._copies_of(x))
             if node in self.steps:
                 layer, name, operands = self.steps[node]
                 target = self.views[node] = self.views.get(node) or self._fresh(node)
@@ -97,7 +103,7 @@ class _Planner:
             elif node.op == "reshape" and node not in self.views:
                 works += self._reshape(node)
             works += self._copies_of(node)
-        return works
+        return works + [work for x in list(self.copies) for work in self._copies_of(x)]
 
     def _place_backwards(self) -> None:
         """Have each producer write straight into the output or the concatenation that wants its result."""
@@ -161,7 +167,11 @@ class _Planner:
         return [Work(copier(node.dtype), node.name, (source,), dense, is_copy=True)]
 
     def _copies_of(self, node: Node) -> list[Work]:
-        targets = self.copies.get(node, ())
+        targets = self.copies.pop(node, ())
+        if node.is_const and node.type.size > SMALL_CONSTANT and (node.array == node.array[..., :1, :1]).all():
+            # Padding is spread from one value for each channel, rather than stored and loaded whole.
+            corner, fill = const(node.array[..., :1, :1], node.dtype), copier(node.dtype, node.type.fixed_shape)
+            return [Work(fill, node.name, (self._view(corner),), view) for view in targets]
         return [Work(copier(node.dtype), node.name, (self._view(node),), view, is_copy=True) for view in targets]
 
 

@@ -7,9 +7,9 @@ clock of all that is known to be done by then. Those that remain get counters mu
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
 from itertools import pairwise
 
 from compiler.targets.k230 import hardware as hw
@@ -44,6 +44,8 @@ class _Event:
     """The positions of the tasks that have yet to wait for it."""
     ccr: int = -1
     clears: int = 0
+    cleared_at: int = 0
+    """When all who have cleared it are expected to have ended."""
     replaced_by: _Event | None = None
 
 
@@ -55,7 +57,7 @@ class _Prefix:
 
 def with_ccrs(tasks: Sequence[Task]) -> Iterator[Instruction]:
     prefixes = _needed_waits(tasks)
-    _assign_ccrs(prefixes)
+    _assign_ccrs(tasks, prefixes)
     for task, prefix in zip(tasks, prefixes, strict=True):
         marks: dict[str | None, list[Instruction]] = {}
         for engine, event in prefix.waits:
@@ -112,8 +114,9 @@ def _needed_waits(tasks: Sequence[Task]) -> list[_Prefix]:
     return prefixes
 
 
-def _assign_ccrs(prefixes: Sequence[_Prefix]) -> None:
-    free, live = deque(range(hw.CCRS)), list[_Event]()
+def _assign_ccrs(tasks: Sequence[Task], prefixes: Sequence[_Prefix]) -> None:
+    """Each event takes the counter that cools down first. One that a long load has cleared would hold up the PU."""
+    free, live = [(0, ccr) for ccr in range(hw.CCRS)], list[_Event]()
     reached: dict[tuple[str, int], int] = {}
     for position, prefix in enumerate(prefixes):
         waits, touched = [], []
@@ -125,20 +128,22 @@ def _assign_ccrs(prefixes: Sequence[_Prefix]) -> None:
             if reached.get((engine, event.signal), 0) < event.number:
                 reached[engine, event.signal] = event.number
                 event.clears += 1
+                event.cleared_at = max(event.cleared_at, tasks[position].end)
                 waits.append((engine, event))
         prefix.waits = waits
         if prefix.event and prefix.event.waiters:
-            prefix.event.ccr = free.popleft()
+            prefix.event.ccr = heappop(free)[1]
             live.append(prefix.event)
         for event in dict.fromkeys(touched):
             if not event.waiters:
                 live.remove(event)
-                free.append(event.ccr)
+                heappush(free, (event.cleared_at, event.ccr))
         if len(live) > LIVE_CCRS:
-            free.append(_retire_one(live))
+            retired = _retire_one(live)
+            heappush(free, (retired.cleared_at, retired.ccr))
 
 
-def _retire_one(live: list[_Event]) -> int:
+def _retire_one(live: list[_Event]) -> _Event:
     """Have the event that is needed last be stood for by the next of its engine, which implies it."""
     by_engine = sorted(live, key=lambda event: (event.signal, event.number))
     pairs = [(a, b) for a, b in pairwise(by_engine) if a.signal == b.signal]
@@ -146,4 +151,4 @@ def _retire_one(live: list[_Event]) -> int:
     retired.replaced_by = successor
     successor.waiters += retired.waiters
     live.remove(retired)
-    return retired.ccr
+    return retired

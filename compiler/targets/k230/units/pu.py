@@ -142,7 +142,7 @@ class Tile:
         if not self._passes:
             reads += [("dm_weights", address.buffer) for address in (weights.address, weights.zeros) if address]
         taps = kh * kw
-        cycles = max(timing.pu_pass(rows * columns, outputs, taps), self._lead)
+        cycles = timing.pu_pass(rows * columns, outputs, taps)
         macs = 0 if plane.shift == "left_shift_4" else rows * columns * taps * inputs * outputs
         task = Task("pu", instructions, cycles, None, macs=macs, lead=self._lead)
         self._passes.append(_Pass(task, instructions, reads, plane.shift, opens_load))
