@@ -18,8 +18,6 @@ FLOATS = ("float32",)
 NUMBERS = ("float32", "float32", "int8", "uint8", "int16", "int32", "int64")
 ANY = (*NUMBERS, "bool", "float16")
 DRAWN_OPS = sorted({name for name, op in OPS.items() if op.dialect == "plain"} - {"input", "const", "as_shape"})
-    name for name, op in OPS.items() if op.dialect == "plain" and name not in ("input", "const", "as_shape")
-)
 
 
 class Draw:

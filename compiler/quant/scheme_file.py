@@ -65,6 +65,7 @@ class _Extension(_Strict):
     Rescaled: list[str]
     Roundings: dict[str, _Rounding]
     Room: dict[str, Base64Bytes] = {}
+    Lifts: bool = False
 
 
 class _File(_Strict):
@@ -86,9 +87,8 @@ class SchemeFile:
             focus = {name: _floats(rows, 3).reshape(3, -1) for name, rows in own.Focus.items()}
             roundings, rescaled = _roundings(own.Roundings), tuple(own.Rescaled)
             room = {name: _floats(factors).clip(1, MAX_ROOM) for name, factors in own.Room.items()}
-            self.scheme = replace(
-                self.scheme, roundings=roundings, focus=focus, rescaled=rescaled, room=room, measured=own.Measured
-            )
+            self.scheme = replace(self.scheme, roundings=roundings, focus=focus, rescaled=rescaled, room=room)
+            self.scheme = replace(self.scheme, lifts=own.Lifts, measured=own.Measured)
 
     def matched(self, graphs: Iterable[Graph], strict: bool) -> tuple[Scheme, list[str]]:
         """The scheme, and warnings about names that none of `graphs` has."""
@@ -210,6 +210,7 @@ def write_scheme(scheme: Scheme, weights: Mapping[str, np.ndarray], defaults: tu
         "Rescaled": scheme.rescaled,
         "Roundings": roundings,
         "Room": room,
+        "Lifts": scheme.lifts,
     }
     lines = ",\n".join("  " + json.dumps(entry) for entry in entries)
     return f'{{"Version": "1.0", "Model": null, "Outputs": [\n{lines}\n],\n"Kpuforge": {json.dumps(extension)}}}\n'

@@ -67,6 +67,7 @@ class LayerBuilder:
 
     def mapped(self, operands: list[Stored], hinge: Hinge, out: Format, shape: tuple, combine: str = "add") -> Node:
         """One pass of ACT1; none if it would change nothing; two if a slope would overflow."""
+        assert not any(x.format.lift.any() for x in operands)
         units = [
             x.format.scale * (PER_STEP[F16] / PER_STEP[x.format.dtype] if len(operands) > 1 else 1) for x in operands
         ]

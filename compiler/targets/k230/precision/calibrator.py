@@ -95,6 +95,7 @@ class Calibrator:
             rescaled=tuple(
                 {x.name: x for x in operands if _pays(x, ranges.tensors[x.inputs[0].name], weights[x.name])}
             ),
+            lifts=given.lifts or not given.measured,
             measured=True,
         )
         ways = ways_to_store(graphs[-1], scheme, ranges, seen, known, options)

@@ -42,7 +42,7 @@ class Filters:
 
     def of(self, node: Node, scheme: Scheme, source: Format, out: Format) -> Filter:
         dtype = weight_type(node, scheme, self._default, source.dtype)
-        formats = [(f.dtype, f.zero, f.scale.tobytes()) for f in (source, out)]
+        formats = [(f.dtype, f.zero, f.scale.tobytes(), f.lift.tobytes()) for f in (source, out)]
         uses = self._uses.setdefault(node.name, {})
         use = uses.setdefault((node.inputs[1]["value"], formats[0]), len(uses))
         label = f"{node.name}#{use}" if use else node.name
@@ -84,7 +84,12 @@ class Filters:
             steps = steps * rounding.stretch
             integers = (integers + rounding.steps.reshape(w.shape)).astype(dtype)
             bias = bias + rounding.bias * unit
-        largest_sum = float(np.abs(integers - nearest.zeros[:, None]).sum(1).max()) * largest_input
+        centred = integers - nearest.zeros[:, None]
+        if source.lift.any():
+            lifts = np.broadcast_to(source.lift, groups * weights.shape[1]).repeat(math.prod(weights.shape[2:]))
+            sums = centred.reshape(groups, -1, w.shape[1]) @ lifts.reshape(groups, -1, 1)
+            bias = bias - sums.ravel() * steps * unit
+        largest_sum = float(np.abs(centred).sum(1).max()) * largest_input
         table, shift = act0_table(node["hinge"], steps * unit * divisor, bias, out, largest_sum)
         scatters, (down, across) = node.op == "kpu_conv_transpose", node["dilations"]
         folds = _can_fold(node) and math.prod(node.type.fixed_shape[2:]) <= FOLDED_PIXELS

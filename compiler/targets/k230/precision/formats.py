@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from compiler.quant.fused_ops import is_filter, on_kpu
 from compiler.quant.pointwise import Grid
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.targets.k230.arithmetic import SATURATION, half, narrow
+from compiler.targets.k230.precision.zero_points import best_zero, centring, effect_on_sums, may_be_lifted, steps_for
 
 HALF_PEAK = 16.0
 """float16 tensors are scaled to about this, so that neither a product nor a sum of 256 overflows."""
@@ -40,11 +41,13 @@ INPUT_RANGE = 2.0**-8, 2.0**14
 
 @dataclass(frozen=True, eq=False)
 class Format:
-    """real = (stored - zero) * scale. `scale` has one value, or one for each channel."""
+    """real = (stored - zero - lift) * scale. `scale` and `lift` have one value, or one for each channel."""
 
     dtype: np.dtype
     scale: np.ndarray
     zero: int = 0
+    lift: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    """Whole steps. Only a convolution can read a tensor that has any: see `zero_points.py`."""
 
     @staticmethod
     def uniform(dtype: np.dtype, scale: float = 1.0, zero: int = 0) -> Format:
@@ -59,23 +62,34 @@ class Format:
     def half_for(peak: float) -> Format:
         return Format.uniform(F16, 2.0 ** math.ceil(math.log2((peak or HALF_PEAK) / HALF_PEAK)))
 
+    @property
+    def zeros(self) -> np.ndarray:
+        """What stands for 0 in each channel."""
+        return self.zero + self.lift
+
     def channels(self, span: slice) -> Format:
+        assert not self.lift.any()
         return self if len(self.scale) == 1 else Format(self.dtype, collapsed(self.scale[span]), self.zero)
 
     def same_as(self, other: Format) -> bool:
-        return (self.dtype, self.zero) == (other.dtype, other.zero) and bool((self.scale == other.scale).all())
+        alike = (self.scale == other.scale).all() and (self.lift == other.lift).all()
+        return (self.dtype, self.zero) == (other.dtype, other.zero) and bool(alike)
 
     def ends(self) -> np.ndarray:
         """Two rows: the least and the greatest real value that each channel can hold."""
-        return (np.array(SATURATION[self.dtype])[:, None] - self.zero) * self.scale
+        return (np.array(SATURATION[self.dtype])[:, None] - self.zeros) * self.scale
 
     def encode(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):  # a mask saturates
-            scaled = np.clip(x / self.scale.astype(F32)[:, None, None] + np.float32(self.zero), -1e6, 1e6)
+            scaled = np.clip(x / _by_channel(self.scale) + _by_channel(self.zeros), -1e6, 1e6)
         return narrow(half(scaled) if self.dtype == F16 else scaled, self.dtype)
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
-        return (stored - np.float32(self.zero)) * self.scale.astype(F32)[:, None, None]
+        return (stored - _by_channel(self.zeros)) * _by_channel(self.scale)
+
+
+def _by_channel(values: np.ndarray) -> np.ndarray:
+    return values.astype(F32)[:, None, None]
 
 
 def collapsed(values: np.ndarray) -> np.ndarray:
@@ -130,6 +144,7 @@ class _Solver:
         self.sums: list[Node] = []
         self.one_table: set[Node] = set()
         """Some of its channels come from a 16-segment table, which has one output scale."""
+        self.never_lifted: set[int] = set()
 
     def add(self, node: Node, users: Mapping[Node, list[Node]]) -> None:
         if fixed := self._fixed_format(node):
@@ -141,6 +156,8 @@ class _Solver:
             self.channels.append(np.arange(self.unknowns, self.unknowns + key[1]))
             self.unknowns += key[1]
         self.number[node] = self.numbers[key]
+        if not (self.scheme.lifts and may_be_lifted(node, users[node])):
+            self.never_lifted.add(self.number[node])
         if is_move(node):
             self._tie_move(node)
             return
@@ -258,10 +275,15 @@ class _Solver:
                 ranges = [*ranges, TensorRange.between(0, self.float_peaks[number])]
             members.setdefault(family[number], []).extend((ids, *wanted.by_channel(len(ids))) for wanted in ranges)
         steps, zeros = np.zeros(self.unknowns), dict.fromkeys(family, 0)
+        never_lifted, added = {family[number] for number in self.never_lifted}, dict[int, np.ndarray]()
         for root, dtype in integer_types.items():
             ids, low, high = map(np.concatenate, zip(*members[root], strict=True))
-            zeros[root] = _best_zero(low, high) if dtype == U8 else 0
-            np.maximum.at(steps, ids, _steps(low, high, zeros[root]) if dtype == U8 else np.maximum(-low, high) / 127)
+            if dtype == U8 and root not in never_lifted:
+                own, lows, highs = zip(*members[root], strict=True)
+                if (shift := centring(*(ends := (np.min(lows, 0), np.max(highs, 0))))) is not None:
+                    ids, (low, high), added[root] = own[0], ends + shift, shift
+            zeros[root] = best_zero(low, high) if dtype == U8 else 0
+            np.maximum.at(steps, ids, steps_for(low, high, zeros[root]) if dtype == U8 else np.maximum(-low, high) / 127)
         taken = steps > 0
         for root, parts in members.items():
             for ids, low, high in parts if root not in integer_types else ():
@@ -273,18 +295,20 @@ class _Solver:
             steps[labels[ids]] = np.where(own > 0, own, own.max() or 1 / PER_STEP[F16])
         for node, number in self.number.items():
             if "hinge" in node.attrs:
-                least = _offsets(node) / MAX_OFFSET / PER_STEP[dtypes[number]]
+                source = family[self.number[node.inputs[0]]] if node.inputs[0] in self.number else -1
+                least = _offsets(node, added.get(source)) / MAX_OFFSET / PER_STEP[dtypes[number]]
                 np.maximum.at(steps, labels[self.channels[number]], least)
-        formats = [
-            Format(dtype, collapsed(steps[labels[ids]] * PER_STEP[dtype]), zeros[root])
-            for ids, dtype, root in zip(self.channels, dtypes, family, strict=True)
-        ]
+        formats = []
+        for ids, dtype, root in zip(self.channels, dtypes, family, strict=True):
+            scale = steps[labels[ids]] * PER_STEP[dtype]
+            formats.append(Format(dtype, collapsed(scale), zeros[root], collapsed(np.rint(added.get(root, 0) / scale))))
         return self.fixed | {node: formats[number] for node, number in self.number.items()}
 
 
-def _offsets(node: Node) -> np.ndarray:
-    """The size of what its table adds, for each channel."""
+def _offsets(node: Node, added: np.ndarray | None) -> np.ndarray:
+    """The size of what its table adds, for each channel. `added` is what its operand's channels were lifted by."""
     hinge, bias = node["hinge"], node.inputs[2].array if is_filter(node) else 0
+    bias = bias if added is None else bias - effect_on_sums(node, added)
     sizes = np.maximum(np.abs(hinge.left * bias + hinge.left_bias), np.abs(hinge.right * bias + hinge.right_bias))
     return np.where(sizes < INFINITE, sizes, 0)
 
@@ -298,19 +322,6 @@ def _relabelled(node: Node, given: Format) -> Format | None:
     zero = given.zero - hinge.left_bias / scale
     nearest = round(float(zero[0]))
     return Format.uniform(U8, scale, nearest) if 0 <= nearest <= 255 and np.abs(zero - nearest).max() < 1e-3 else None
-
-
-def _steps(low: np.ndarray, high: np.ndarray, zero: np.ndarray | int) -> np.ndarray:
-    return np.maximum(-low / np.maximum(zero, 1e-3), high / np.maximum(255 - zero, 1e-3))
-
-
-def _best_zero(low: np.ndarray, high: np.ndarray) -> int:
-    if not low.any() or not high.any():
-        return 255 * bool(low.any())
-    live = np.flatnonzero(high > low)
-    live = live[:: len(live) // 256 + 1]
-    zeros = np.arange(1, 255)[:, None]
-    return 1 + int(np.log(_steps(low[live], high[live], zeros)).sum(1).argmin())
 
 
 def components(count: int, edges: Iterable[Sequence[np.ndarray]]) -> np.ndarray:

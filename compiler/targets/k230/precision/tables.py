@@ -44,8 +44,8 @@ def hinge_rows(hinge: Hinge, gain: np.ndarray, bias: np.ndarray | float, out: Fo
     columns = (
         np.zeros(1) if hinge.is_straight else (hinge.knee - bias) / gain,
         *(slope * gain / out.scale for slope, _ in lines),
-        *((slope * bias + offset) / out.scale + out.zero for slope, offset in lines),
-        *(np.clip(end / out.scale + out.zero, *SATURATION[out.dtype]) for end in (hinge.low, hinge.high)),
+        *((slope * bias + offset) / out.scale + out.zeros for slope, offset in lines),
+        *(np.clip(end / out.scale + out.zeros, *SATURATION[out.dtype]) for end in (hinge.low, hinge.high)),
     )
     return np.stack(np.broadcast_arrays(*columns), 1)
 
