@@ -2,13 +2,14 @@
 
 Sixteen bits are free on a layer that waits for its weights anyway, and dear on one that keeps the PU busy. So this is a
 knapsack with a choice of `ways.py` for each operand, solved greedily: all start at their cheapest, and the change that
-removes the most noise for each added cycle is made next, if the estimate stays in budget. The changes that it could not
-afford are kept in the same order, for `mixed.py` to go on with.
+removes the most noise for each added cycle is made next, if it is worth its time by `regret`, or if a budget was given
+and the estimate stays within it. The other changes are kept in the same order, for `mixed.py` to go on with.
 """
 
 from __future__ import annotations
 
 import heapq
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -22,15 +23,20 @@ from compiler.quant.scheme import Scheme
 from compiler.targets.k230 import timing
 from compiler.targets.k230.precision.ways import Choice, Way, cycles_of
 
-USUAL_SHARE, MOST_SHARE = 0.15, 1.0
-"""With no budget given, every model gets the first share of its latency, and one that needs it up to the second."""
-ENOUGH_ERROR = 0.03
-"""A model that is predicted to err by less does not need it."""
-LEAST_RETURN = 0.07**2
-"""Nor does it go to a change that removes less squared error than this for each share of the latency. At this rate, a
-tenth more time takes an error of 0.05 to 0.045."""
-LEAST_GAIN = 1.2
-"""And a hundredth more time must remove this many hundredths of the squared error that is left."""
+TIME_FOR_ERROR = 0.3
+"""To remove a hundredth of a small error is worth this many hundredths of the latency."""
+COSTLY_ERROR = 0.1
+"""A larger error is worth more: one hundredth of the latency more, for each time that it holds this."""
+UNAVOIDABLE_ERROR = 0.002
+"""About what float16 and the tables leave in any case."""
+LEAST_EXPOSED = 0.1
+"""Work that the estimate hides behind a load still counts this much, as no schedule hides all of it."""
+
+
+def regret(cycles: float, error: float) -> float:
+    """What the default minimises. Only differences mean anything: 0.01 more is as bad as 1% more latency."""
+    error = math.hypot(error, UNAVOIDABLE_ERROR)
+    return math.log(cycles) + TIME_FOR_ERROR * math.log(error) + error / COSTLY_ERROR
 
 
 @dataclass(frozen=True)
@@ -63,15 +69,23 @@ def spend(graph: Graph, groups: Sequence[Sequence[Way]], scheme: Scheme, options
     for way in now:
         latency.add(way)
 
-    def affordable(old: Way, new: Way) -> bool:
+    def is_worth_it(old: Way, new: Way) -> bool:
         if new.raised and (share == 0 or any(name in scheme.types for name in new.raised)):
             return False
-        noise = sum(way.noise for way in now)
-        needed = noise > ENOUGH_ERROR**2 and _return(old, new) * whole > max(LEAST_RETURN, noise * LEAST_GAIN)
-        limit = share if share is not None else MOST_SHARE if needed else USUAL_SHARE
-        return latency.exchange(old, new, whole * (1 + limit))
+        before, after = latency.cycles(), latency.with_exchange(old, new)
+        if share is None:
+            noise, added = sum(way.noise for way in now), max(after - before, (new.cycles - old.cycles) * LEAST_EXPOSED)
+            left = max(noise - old.noise + new.noise, 0)
+            accepted = regret(before + added, math.sqrt(left)) < regret(before, math.sqrt(noise))
+        else:
+            accepted = after <= max(before, whole * (1 + share)) + 1e-3
+        if accepted:
+            latency.exchange(old, new)
+        return accepted
 
-    list(_improve(groups, now, affordable))
+    # A change that removed too small a share of the error may remove enough of what is left after others.
+    while list(_improve(groups, now, is_worth_it)) and share is None:
+        pass
     chosen = [way.choice for way in now]
     further = [way.choice for way in _improve(groups, now, lambda old, new: True)]
     return Plan({way.choice: way for ways in groups for way in ways}, chosen, further)
@@ -124,12 +138,13 @@ class _Latency:
         for node, size in way.loads.items():
             self._loads[self._places[node]] += times * size
 
-    def exchange(self, old: Way, new: Way, limit: float) -> bool:
-        """Unless that would add time and pass the limit."""
-        limit = max(limit, self.cycles())
+    def exchange(self, old: Way, new: Way) -> None:
         self.add(old, -1)
         self.add(new)
-        if not (fits := self.cycles() <= limit + 1e-3):
-            self.add(new, -1)
-            self.add(old)
-        return fits
+
+    def with_exchange(self, old: Way, new: Way) -> float:
+        """The cycles that it would leave."""
+        self.exchange(old, new)
+        cycles = self.cycles()
+        self.exchange(new, old)
+        return cycles
