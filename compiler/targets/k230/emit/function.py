@@ -19,6 +19,7 @@ from compiler.targets.k230.emit.program import Program, Rdata
 from compiler.targets.k230.emit.task import Task
 from compiler.targets.k230.partition.regions import Region
 from compiler.targets.k230.schedule import order as schedule
+from compiler.targets.k230.schedule.branches import by_urgency
 from compiler.targets.k230.schedule.groups import DoesNotFit, Group
 from compiler.targets.k230.schedule.memory import allocate
 from compiler.targets.k230.schedule.plan import Work, plan
@@ -103,6 +104,7 @@ def _finish(
 
 
 def _emit(works: Sequence[Work], rdata: Rdata, merge: Merge, budget: int, shares: int) -> tuple[Program, int]:
+    works = by_urgency(works, budget)
     settle(unmerged(works), budget)
     groups, program = merge(works), Program(rdata)
     for group, resident in zip(groups, settle(groups, budget), strict=True):

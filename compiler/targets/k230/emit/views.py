@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from compiler.ir.types import U8
 from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.task import Task
 from compiler.targets.k230.hardware import LINE_BYTES, MAX_DIM
@@ -18,7 +19,7 @@ Shape = tuple[int, ...]
 Box = tuple[range, ...]
 """A part of a tensor: its images, channels, rows and columns."""
 Extent = tuple[int, int, int, int]
-"""A cheap cover of a view's elements: first and last plane, and first and last element within a plane."""
+"""A cheap cover of a view's elements: first and last plane, and first and last byte within a plane."""
 Home = Literal["resident", "transient", "scratch", "argument", "rdata"]
 
 
@@ -33,7 +34,7 @@ class Buffer:
     home: Home
     nbytes: int
     plane: int
-    """Elements from one channel to the next."""
+    """Bytes from one channel to the next."""
     slot: int = -1
     """Its number, if it is an argument."""
     address: int = 0
@@ -103,6 +104,18 @@ class View(NamedTuple):
             left, stride = left // size, stride * size
         return self._replace(shape=shape, strides=tuple(strides[::-1])) if strides[0] == 1 else None
 
+    def as_bytes(self) -> View:
+        """With each element's bytes side by side in its row."""
+        size, (*outer, _) = self.itemsize, self.strides
+        shape, strides = (*self.shape[:3], self.shape[3] * size), (*(stride * size for stride in outer), 1)
+        return View(self.buffer, U8, self.offset * size, shape, strides)
+
+    def rows_as_channels(self) -> View:
+        """Of one image. If it has several channels, the rows of each must go straight on into those of the next."""
+        (_, channels, rows, columns), pitch = self.shape, self.strides[2]
+        strides = channels * rows * pitch, pitch, pitch, 1
+        return View(self.buffer, self.dtype, self.offset, (1, channels * rows, 1, columns), strides)
+
     def layout(self) -> Shape | None:
         """The (C, H, W) of an array that encloses it, as a stride register holds them, if there is one."""
         (n, c, h, w), (sn, sc, sh, _) = self.shape, self.strides
@@ -135,14 +148,14 @@ class View(NamedTuple):
         return timing.beats(runs, run * self.itemsize)
 
     def extent(self) -> Extent:
-        plane = self.buffer.plane
-        first, start = divmod(self.offset, plane)
-        last, end = first, start
+        plane, itemsize = self.buffer.plane, self.itemsize
+        first, start = divmod(self.offset * itemsize, plane)
+        last, end = first, start + itemsize - 1
         for size, stride in zip(self.shape, self.strides, strict=True):
-            if stride % plane:
-                end += (size - 1) * stride
+            if (step := stride * itemsize) % plane:
+                end += (size - 1) * step
             else:
-                last += (size - 1) * (stride // plane)
+                last += (size - 1) * (step // plane)
         return (first, last, start, end) if end < plane else (first, last + end // plane, 0, plane)
 
 
@@ -159,7 +172,7 @@ def new_view(home: Home, dtype: np.dtype, shape: Shape, row_bytes: int = 1, wide
     n, c, h, w = shape
     itemsize = 4 if widened else dtype.itemsize
     pitch = round_up(w * itemsize, row_bytes) // itemsize
-    buffer = Buffer(home, n * c * h * pitch * itemsize, h * pitch)
+    buffer = Buffer(home, n * c * h * pitch * itemsize, h * pitch * itemsize)
     return View(buffer, dtype, 0, shape, (c * h * pitch, h * pitch, pitch, 1), widened)
 
 

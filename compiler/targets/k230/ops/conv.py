@@ -1,40 +1,29 @@
-"""Convolution on the PU: plain, grouped, strided and dilated.
-
-The PU holds up to 1,024 result pixels of 32 channels at a time, so the result is cut into tiles of that size or less;
-`units/tiling.py` chooses their shape. For one tile, the input patch that it needs goes to L1, 24 channels at a time,
-and a pass multiplies it by each tap of the kernel and adds to the sums. After the last pass ACT0 scales the sums,
-adds the bias, applies the hinge and stores them. `docs/kpu.md` follows one convolution through all of this.
-"""
+"""Convolution on the PU: what it can take, and how the rest is restated. `units/convolution.py` has its code."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from compiler.ir.graph import Node
 from compiler.ir.ops import make
-from compiler.ir.ops.convolution import NO_CLAMP, Pair, correlate
+from compiler.ir.ops.convolution import NO_CLAMP
 from compiler.ir.ops.layout import with_axis
 from compiler.quant.pointwise import Hinge
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230 import timing
-from compiler.targets.k230.emit.program import Program
-from compiler.targets.k230.emit.views import Box, Shape, View, pieces, relative, shape_of
+from compiler.targets.k230.emit.views import pieces
 from compiler.targets.k230.layout.builder import LayoutBuilder
 from compiler.targets.k230.layout.slots import NCHW, Placed
 from compiler.targets.k230.ops.declaration import KpuOp
 from compiler.targets.k230.ops.slice import sliced
 from compiler.targets.k230.precision.builder import LayerBuilder
 from compiler.targets.k230.precision.formats import Format
-from compiler.targets.k230.units.filters import MAX_BLOCK_BYTES, Block
-from compiler.targets.k230.units.layer import clip, overhang, window_needs, window_span
-from compiler.targets.k230.units.passes import Fill, Filtered, Site, TileMaker
-from compiler.targets.k230.units.pu import Window
-from compiler.targets.k230.units.tiling import Problem, best_tiling
+from compiler.targets.k230.units.convolution import Conv
+from compiler.targets.k230.units.filters import MAX_BLOCK_BYTES, stacks_of
+from compiler.targets.k230.units.passes import Filtered
 
 WINDOW_ELEMENTS = 400 << 10
 """The most that one window of a convolution may span, gaps included, over all its channels."""
@@ -149,11 +138,10 @@ def filter_cycles(node: Node, image: Node, wide: bool) -> float:
     pixels, blocks = math.prod(area), -(-outputs // hw.PU_OUTPUTS)
     if not wide and inputs == 1 and groups == outputs > 1 and max(rows, columns) <= hw.PDP0_KERNEL:
         return images * blocks * PDP0_OVERHEAD * timing.pdp0_step(pixels, hw.PDP0_KERNEL**2, pixels)
-    if not wide and groups == 1 and inputs * rows <= hw.PU_INPUTS:
-        rows = 1  # see `Conv.spreads_rows`
     passes = max(blocks, -(-groups * inputs // hw.PU_INPUTS)) if groups > 1 else blocks
-    passes *= -(-inputs // hw.PU_INPUTS) * (1 + wide)
-    return images * passes * timing.pu_pass(pixels, hw.PU_OUTPUTS, rows * columns)
+    stacks = stacks_of(inputs, rows) if image is node and groups == node["dilations"][0] == 1 else []
+    kernel_rows = inputs // hw.PU_INPUTS * rows + len(stacks) if stacks else -(-inputs // hw.PU_INPUTS) * rows
+    return images * passes * (1 + wide) * timing.pu_pass(pixels, hw.PU_OUTPUTS, kernel_rows * columns)
 
 
 def lower_filter(kind: type[Filtered], build: LayerBuilder, node: Node, out: Format) -> Node:
@@ -161,126 +149,6 @@ def lower_filter(kind: type[Filtered], build: LayerBuilder, node: Node, out: For
     filter = build.filters.of(node, build.scheme, format, out)
     geometry = node["strides"], node["pads"], node["dilations"]
     return build.layer(kind(filter, *geometry, format.dtype, format.zero, out.dtype), [x], out.dtype)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Conv(Filtered):
-    def evaluate(self, *operands: np.ndarray) -> np.ndarray:
-        x = operands[0] - np.float32(self.input_zero) if self.input_zero else operands[0]
-        weights = self.filter.centred()
-        return self.activate(correlate(x, weights, self.strides, self.pads, self.dilations, self.filter.groups))
-
-    def needs(self, box: Box, shapes: Sequence[Shape]) -> list[Box]:
-        images, _, *area = window_needs(box, shapes[0], self.strides, self.pads, self.extent)
-        return [(images, range(shapes[0][1]), *area)]
-
-    def cycles(self, shapes: Sequence[Shape], result: Shape) -> int:
-        problem = self.problem(shapes[0], result, (shapes[0][3], result[3]))
-        return result[0] * len(self.filter.block_outputs) * best_tiling(problem).cycles
-
-    @cached_property
-    def spreads_rows(self) -> bool:
-        """With few input channels, the kernel's rows can stand side by side on the lanes."""
-        _, inputs, rows, _ = self.filter.weights.shape
-        plain = self.filter.groups == self.dilations[0] == self.input_dtype.itemsize == 1
-        return plain and rows > 1 and inputs * rows <= hw.PU_INPUTS
-
-    def problem(self, source: Shape, result: Shape, dense: Pair, spread: bool | None = None) -> Problem:
-        spread = self.spreads_rows if spread is None else spread
-        filter = self.filter.rows_as_lanes if spread else self.filter
-        outputs, _, groups = filter.block_outputs[0]
-        rows, columns, _ = filter.pieces[0]
-        return Problem(
-            size=(result[2], result[3]),
-            strides=(1, self.strides[1]) if spread else self.strides,
-            extents=((1, self.extent[1]) if spread else self.extent, (len(rows), len(columns))),
-            source=(hw.MAX_DIM if spread else source[2], source[3]),
-            dense=dense,
-            lanes=groups * filter.lanes[0].width,
-            runs=sum(lanes.depth for lanes in filter.lanes),
-            taps=filter.taps,
-            pieces=len(filter.pieces),
-            planes=len(self.planes),
-            input_bytes=self.input_dtype.itemsize,
-            output_bytes=self.dtype.itemsize,
-            outputs=len(outputs),
-        )
-
-    def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
-        for site, block, tile in self.tiles(program, self.sites(box, shapes[0], sources[0], target)):
-            tile(target(relative((site.box[0], block.outputs, *site.box[2:]), box)))
-
-    def sites(self, box: Box, shape: Shape, source: View, target: View) -> list[Site]:
-        (needed,) = self.needs(box, [shape])
-        dense = source.strides[2], target.strides[2]
-        sites = []
-        for rows, spread in self._row_spans(box, shape):
-            tiling = best_tiling(self.problem(shape, shape_of((*box[:2], rows, box[3])), dense, spread))
-            for image in pieces(box[0], 1):
-                plane = source((*relative((image,), needed[:1]), *map(range, source.shape[1:])))
-                for y in pieces(rows, tiling.size[0]):
-                    for x in pieces(box[3], tiling.size[1]):
-                        computed = self.computed((y, x), shape)
-                        fills = self._fills(computed, needed[2:], tiling.load_each_piece, spread)
-                        filter = self.filter.rows_as_lanes if spread else self.filter
-                        sites.append(Site((image, box[1], y, x), computed, plane, filter, fills))
-        return sites
-
-    def computed(self, area: tuple[range, range], shape: Shape) -> tuple[range, range]:
-        """What the PU computes for this area of the layer's result."""
-        return area
-
-    def _row_spans(self, box: Box, shape: Shape) -> list[tuple[range, bool]]:
-        """Rows of the result, and whether they spread the kernel's rows: that cannot add padding above or below."""
-        if not self.spreads_rows:
-            return [(box[2], False)]
-
-        def inside(row: int) -> bool:
-            rows = self.computed((range(row, row + 1), box[3]), shape)[0]
-            span = window_span(rows, self.strides[0], self.pads[0][0], self.extent[0])
-            return span.start >= 0 and span.stop <= shape[2]
-
-        start = next((row for row in box[2] if inside(row)), box[2].stop)
-        stop = next((row + 1 for row in reversed(box[2]) if inside(row)), start)
-        spans = (range(box[2].start, start), False), (range(start, stop), True), (range(stop, box[2].stop), False)
-        return [span for span in spans if span[0]]
-
-    def _fills(self, area: tuple[range, range], held: Box, each_piece: bool, spread: bool) -> list[Fill]:
-        def spans(taps: Sequence[range]) -> list[range]:
-            return [
-                window_span(area[a], self.strides[a], self.pads[a][0] - taps[a].start * d, (len(taps[a]) - 1) * d + 1)
-                for a, d in enumerate(self.dilations)
-            ]
-
-        kernel = [range(size) for size in self.filter.weights.shape[2:]]
-        seen = []
-        for rows, columns, tap in (self.filter.rows_as_lanes if spread else self.filter).pieces:
-            padded = spans((kernel[0] if spread else rows, columns))
-            real = list(map(clip, padded, held))
-            if all(real):  # a piece that sees only padding adds nothing
-                seen.append((tap, (len(rows), len(columns)), padded, real))
-        fills = []
-        for together in ([piece] for piece in seen) if each_piece else [seen]:
-            y, x = (range(min(p[3][a].start for p in together), max(p[3][a].stop for p in together)) for a in (0, 1))
-            passes = []
-            for tap, size, padded, real in together:
-                start = (real[0].start - y.start) * len(x) + real[1].start - x.start
-                window = Window(start, (len(padded[0]), len(padded[1])), overhang(padded, real), self.strides)
-                if spread:
-                    window = window._replace(size=(len(area[0]), len(padded[1])), strides=(1, self.strides[1]))
-                passes.append((tap, size, window))
-            down, across = relative((y, x), held)
-            fills.append(Fill(down, across, passes))
-        return fills
-
-    def tiles(self, program: Program, sites: list[Site]) -> Iterator[tuple[Site, Block, TileMaker]]:
-        """Every tile, chunk by chunk, so that each weight is loaded once and the next layer can start on early rows."""
-        for index in range(max(len(site.filter.chunks) for site in sites)):
-            for site in sites:
-                for chunk in site.filter.chunks[index : index + 1]:
-                    at = program.constant(chunk.blob)
-                    for block in chunk.blocks:
-                        yield site, block, TileMaker(self, program, site, chunk, at, block)
 
 
 _CONV = KpuOp(

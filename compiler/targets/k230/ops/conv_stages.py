@@ -19,38 +19,43 @@ from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.program import WEIGHT_ALIGNMENT, Blob, Program, as_bytes
 from compiler.targets.k230.emit.task import Instruction, Task
-from compiler.targets.k230.emit.views import Address, Box, Shape, View, relative, shape_of
-from compiler.targets.k230.ops.conv import Conv
+from compiler.targets.k230.emit.views import Address, Box, Shape, View
 from compiler.targets.k230.units.act1 import Elementwise, Operand, act1_cycles, act1_step
+from compiler.targets.k230.units.convolution import Conv
 from compiler.targets.k230.units.filters import identity_filter
-from compiler.targets.k230.units.layer import QUANT_TYPES, clip, overhang, window_span
+from compiler.targets.k230.units.layer import QUANT_TYPES, Layer, clip, overhang, window_span
 from compiler.targets.k230.units.pu import act0_rows, arm_act0
 from compiler.targets.k230.units.tiling import Problem
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ConvTable(Conv):
+class ConvTable(Layer):
+    conv: Conv
     table: Elementwise
     table_name: str
 
-    @staticmethod
-    def of(conv: Conv, table: Elementwise, name: str) -> ConvTable:
-        return ConvTable(**conv.parameters, table=table, table_name=name)
-
     def evaluate(self, *operands: np.ndarray) -> np.ndarray:
-        return self.table.evaluate(super().evaluate(*operands))
+        return self.table.evaluate(self.conv.evaluate(*operands))
 
-    def problem(self, source: Shape, result: Shape, dense: Pair, spread: bool | None = None) -> Problem:
-        alone = super().problem(source, result, dense, spread)
-        return alone._replace(stage="table", output_bytes=self.table.dtype.itemsize)
+    def needs(self, box: Box, shapes: Sequence[Shape]) -> list[Box]:
+        return self.conv.needs(box, shapes)
+
+    def cycles(self, shapes: Sequence[Shape], result: Shape) -> int:
+        return self.conv.cycles(shapes, result, self.table.dtype)
+
+    def granule(self, result: Shape) -> Shape:
+        return self.conv.granule(result)
+
+    @property
+    def constant_bytes(self) -> int:
+        return self.conv.constant_bytes
 
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
         table = self.table.table
         table_at = program.constant(Blob(as_bytes(table)))
-        for site, block, tile in self.tiles(program, self.sites(box, shapes[0], sources[0], target)):
+        for tile, out in self.conv.tiles(program, box, shapes[0], sources[0], target, self.table.dtype):
             psum = program.next_psum_half()
-            producer = tile(self.dtype, psum)
-            out = target(relative((site.box[0], block.outputs, *site.box[2:]), box))
+            producer = tile(self.conv.dtype, psum)
             operand = Operand(self.table.sources[0], psum, out.shape, out.shape[1:], (1, 1, out.size, 1), in_psum=True)
             step = act1_step([operand], "add", table, table_at, out)
             task = Task("act1", step, act1_cycles(out), "act1", self.table_name, second_stage=True)
@@ -91,20 +96,20 @@ class ConvDepthwise(Conv):
         rows, columns = ((shape[2 + a] + sum(self.pads[a]) - self.extent[a]) // self.strides[a] + 1 for a in (0, 1))
         return rows, columns
 
-    def _spans(self, area: Sequence[range]) -> list[range]:
+    def _windows(self, area: Sequence[range]) -> list[range]:
         second = self.depthwise
         return [window_span(area[a], second.strides[a], second.pads[a][0], second.extent[a]) for a in (0, 1)]
 
     def computed(self, area: tuple[range, range], shape: Shape) -> tuple[range, range]:
-        rows, columns = map(clip, self._spans(area), map(range, self._middle(shape)))
+        rows, columns = map(clip, self._windows(area), map(range, self._middle(shape)))
         return rows, columns
 
     def needs(self, box: Box, shapes: Sequence[Shape]) -> list[Box]:
         return super().needs((*box[:2], *self.computed((box[2], box[3]), shapes[0])), shapes)
 
-    def problem(self, source: Shape, result: Shape, dense: Pair, spread: bool | None = None) -> Problem:
+    def problem(self, source: Shape, result: Shape, dense: Pair, curve: np.dtype | None) -> Problem:
         window = self.depthwise.extent, self.depthwise.strides, self._middle(source)
-        alone = super().problem(source, result, dense, spread)
+        alone = super().problem(source, result, dense, curve)
         return alone._replace(stage="pdp0", stage_window=window, output_bytes=self.depthwise.dtype.itemsize)
 
     @cached_property
@@ -124,12 +129,11 @@ class ConvDepthwise(Conv):
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
         blob, places = self._constants
         at = program.constant(blob)
-        for site, block, tile in self.tiles(program, self.sites(box, shapes[0], sources[0], target)):
-            psum = program.next_psum_half()
+        for tile, out in self.tiles(program, box, shapes[0], sources[0], target):
+            site, block, psum = tile.site, tile.block, program.next_psum_half()
             producer = tile(self.dtype, psum)
-            out = target(relative((site.box[0], block.outputs, *site.box[2:]), box))
             addresses = [at.plus(offset) for offset in places[block.outputs.start]]
-            task = self._pdp0_task(self._spans(site.box[2:]), site.computed, psum, addresses, out)
+            task = self._pdp0_task(self._windows(site.box[2:]), site.computed, psum, addresses, out)
             task.waits.append(("pdp0", producer))
             program.add(task, [("dm_weights", at.buffer), ("dm_table", at.buffer)], out)
 

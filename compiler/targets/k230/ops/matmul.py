@@ -170,17 +170,12 @@ class MatMul(Layer):
         for part in product(*map(pieces, whole(target.shape), (1, 1, hw.PU_OUTPUTS, width))):
             tile = Tile(program, (1, len(part[2]), 1, len(part[3])))
             for depth in pieces(range(left.shape[3]), hw.PU_INPUTS):
-                tile.load(_rows_as_channels(right((*broadcast_box(part[:2], right.shape[:2]), depth, part[3]))), True)
+                tile.load(right((*broadcast_box(part[:2], right.shape[:2]), depth, part[3])).rows_as_channels(), True)
                 address = left((*broadcast_box(part[:2], left.shape[:2]), part[2], depth)).address
                 for plane in planes:
                     tile.multiply(Weights(address, at, (1, 1), left.strides[2]), Window(0, (1, len(part[3]))), plane)
             row = (box[1].start + part[1].start) * (len(self.table) > 1) * hw.PU_OUTPUTS
-            tile.finish(at.plus(hw.LINE_BYTES + row * hw.HINGE_BYTES), self.shift, _rows_as_channels(target(part)))
-
-
-def _rows_as_channels(matrix: View) -> View:
-    (_, _, rows, columns), pitch = matrix.shape, matrix.strides[2]
-    return matrix._replace(shape=(1, rows, 1, columns), strides=(rows * pitch, pitch, pitch, 1))
+            tile.finish(at.plus(hw.LINE_BYTES + row * hw.HINGE_BYTES), self.shift, target(part).rows_as_channels())
 
 
 _MATMUL = KpuOp(

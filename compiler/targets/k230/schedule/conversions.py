@@ -37,7 +37,7 @@ def with_early_conversions(region: Region) -> Region:
         new[node] = made
         if users[node] == 1:
             private.add(made)
-    outputs = [replace(y, inputs=(new.get(y.inputs[0], y.inputs[0]),)) if y not in new else new[y] for y in region.outputs]
+    outputs = [new.get(y) or replace(y, inputs=(new.get(y.inputs[0], y.inputs[0]),)) for y in region.outputs]
     live = {node for node in post_order(outputs, region.inputs) if not node.is_const}
     nodes = post_order((new[node] for node in region.nodes if new[node] in live), region.inputs)
     return Region([node for node in nodes if not node.is_const], region.inputs, dict.fromkeys(outputs))

@@ -19,10 +19,9 @@ from compiler.targets.k230.schedule.groups import DoesNotFit
 
 PAGE_BYTES = 16 * WEIGHT_ALIGNMENT
 GLB_PAGES = (hw.GLB_BYTES - hw.ARGUMENT_TABLE_BYTES) // PAGE_BYTES
-import os
-COOLING_CYCLES = int(os.environ.get("CC",300_000))
+COOLING_CYCLES = 300_000
 """Of work, on all units. Two tensors that are further apart than this would not be in use together anyway."""
-ROOMY_PAGES = GLB_PAGES * int(os.environ.get("RP",6)) // 8
+ROOMY_PAGES = GLB_PAGES * 3 // 4
 """What tensors may spread over. The rest is kept for bands, and for weights that load ahead."""
 _NEVER = 1 << 30
 

@@ -9,19 +9,17 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from compiler.ir.graph import Node
 from compiler.ir.ops import const
-from compiler.ir.types import F16, F32
+from compiler.ir.types import F32
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.emit.program import Rdata
 from compiler.targets.k230.emit.views import View, new_view, round_up, whole
-from compiler.targets.k230.ops.conv import Conv
-from compiler.targets.k230.ops.conv_stages import ConvDepthwise, ConvTable, feeds_pdp0, fits_pdp0
 from compiler.targets.k230.partition.regions import Region
 from compiler.targets.k230.schedule.conversions import with_early_conversions
-from compiler.targets.k230.units.act1 import IDENTITY, Elementwise, copier
+from compiler.targets.k230.schedule.kernels import steps_of
+from compiler.targets.k230.units.act1 import copier
 from compiler.targets.k230.units.layer import Layer
 
 PADDED_BYTES = 256 << 10
@@ -39,39 +37,9 @@ class Work:
     is_copy: bool = False
 
 
-class _Step(NamedTuple):
-    layer: Layer
-    name: str
-    operands: tuple[Node, ...]
-
-
 def plan(region: Region, rdata: Rdata) -> list[Work]:
     """Buffers that it makes are resident; `residency` may move them out."""
     return _Planner(with_early_conversions(region), rdata).works()
-
-
-def _steps(region: Region, users: Counter[Node]) -> dict[Node, _Step]:
-    """Each layer's work. A convolution whose one reader can take its tiles from PSUM becomes part of that reader."""
-    steps: dict[Node, _Step] = {}
-    for node in region.nodes:
-        if node.op != "layer":
-            continue
-        layer, x = node["layer"], node.inputs[0]
-        before = steps.get(x) if users[x] == 1 else None
-        first = before.layer if before and type(before.layer) is Conv else None
-        steps[node] = _Step(layer, node.name, node.inputs)
-        is_curve = isinstance(layer, Elementwise) and layer.table.shape[1] > IDENTITY.size
-        if first and before and is_curve and first.dtype == F16:
-            steps[node] = _Step(ConvTable.of(first, layer, node.name), before.name, steps.pop(x).operands)
-        elif type(layer) is Conv and fits_pdp0(layer):
-            shapes, result = [x.type.fixed_shape], node.type.fixed_shape
-            alone = min(layer, ConvDepthwise.of(None, layer, node.name), key=lambda way: way.cycles(shapes, result))
-            steps[node] = _Step(alone, node.name, node.inputs)
-            if first and before and feeds_pdp0(first):
-                fused, source = ConvDepthwise.of(first, layer, node.name), [before.operands[0].type.fixed_shape]
-                if fused.cycles(source, result) <= first.cycles(source, shapes[0]) + alone.cycles(shapes, result):
-                    steps[node] = _Step(fused, before.name, steps.pop(x).operands)
-    return steps
 
 
 class _Planner:
@@ -79,7 +47,7 @@ class _Planner:
         self.region, self.rdata = region, rdata
         self.results = [y.inputs[0] if y.op == "from_kpu" else y for y in region.outputs]
         self.users = Counter(x for node in region.nodes for x in node.inputs) + Counter(self.results)
-        self.steps = _steps(region, self.users)
+        self.steps = steps_of(region, self.users)
         self.members = set(region.nodes)
         self.views: dict[Node, View] = {}
         self.copies: dict[Node, list[View]] = {}

@@ -170,6 +170,13 @@ def copier(dtype: np.dtype, shape: Shape = (), upsample: tuple[int, int] = (1, 1
     return Elementwise((Source(dtype),), IDENTITY, dtype, shape, upsample=upsample)
 
 
+def fill(program: Program, seed: View, target: View, value: int) -> None:
+    """ACT1 must read something, so `seed` is any integers that broadcast to the target. They are multiplied by 0."""
+    table = np.array([[0, 0, 0, value, value, value, value]], F16)
+    layer = Elementwise((Source(seed.dtype),), table, target.dtype, target.shape)
+    layer.emit(program, whole(target.shape), [seed.shape], [seed], target)
+
+
 def copy(program: Program, source: View, target: View) -> None:
     if source.buffer.in_ddr or target.buffer.in_ddr:
         program.transfer(source, target)

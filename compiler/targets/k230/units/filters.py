@@ -25,7 +25,21 @@ CHUNK_BYTES = 48 << 10
 """Weights are loaded in chunks of about this size, so that the first can be used while the rest arrive."""
 MAX_BLOCK_BYTES = 384 << 10
 """A pass takes fewer than 32 output channels if their weights would exceed this."""
+LEAST_STACKING_GAIN = 0.04
+"""Of a layer's taps. A smaller saving is lost again on the padded copies and on one more load."""
 _LANES = hw.PU_INPUTS
+
+Piece = tuple[range, range, int]
+"""Rows and columns of the kernel that one pass takes, and the taps that are packed before them."""
+
+
+def stacks_of(inputs: int, rows: int) -> list[range]:
+    """The input channels past the last whole run, in stacks that each fill the lanes. None if that saves too little."""
+    left = range(inputs - inputs % _LANES, inputs)
+    if not left or rows > _LANES:
+        return []
+    stacks = pieces(left, even_size(len(left), _LANES // rows))
+    return stacks if rows - len(stacks) >= LEAST_STACKING_GAIN * rows * -(-inputs // _LANES) else []
 
 
 class Block(NamedTuple):
@@ -69,13 +83,16 @@ class Filter:
     """Pack a 1x1 kernel so that one pass can take many runs of 24 channels as its rows. It pays on small maps."""
     diagonal: bool = False
     """Each block of outputs reads the inputs of the same numbers."""
+    shares_passes: bool = True
+    """Small groups go side by side."""
+    stacks: tuple[range, ...] = ()
+    """Input channels that are in no run. In a stack of n, lane `ky * n + c` holds kernel row ky of its channel c."""
 
     def centred(self) -> np.ndarray:
         return self.weights.astype(F32) - self.zeros.astype(F32)[:, None, None, None]
 
     @cached_property
-    def pieces(self) -> list[tuple[range, range, int]]:
-        """Rows and columns of the kernel that one pass takes, and the taps that are packed before them."""
+    def pieces(self) -> list[Piece]:
         limits = (hw.MAX_KERNEL_ROWS, hw.MAX_KERNEL_COLUMNS)
         cuts = [
             pieces(range(size), 1 if single else most)
@@ -95,6 +112,8 @@ class Filter:
     def _wide_runs(self) -> int:
         """Runs that are stored 24 wide. A short last run is padded if that costs less than a load of its own."""
         outputs, inputs = self.weights.shape[:2]
+        if self.stacks:
+            return inputs // _LANES
         waste = -inputs % _LANES
         cheap = timing.on_bus(waste * self.taps * outputs) < timing.DDR_LATENCY_CYCLES or waste * 50 < inputs
         return -(-inputs // _LANES) if cheap else inputs // _LANES
@@ -105,7 +124,7 @@ class Filter:
         full = inputs // _LANES
         depth = even_size(full, hw.MAX_KERNEL_ROWS) if self.folds and full else 1
         runs = [Lanes(part.start * _LANES, _LANES, len(part)) for part in pieces(range(full), depth)]
-        return runs + [Lanes(full * _LANES, inputs % _LANES, 1)] * bool(inputs % _LANES)
+        return runs + [Lanes(full * _LANES, inputs % _LANES, 1)] * bool(inputs % _LANES and not self.stacks)
 
     @cached_property
     def block_outputs(self) -> list[tuple[range, int, int]]:
@@ -115,9 +134,10 @@ class Filter:
             return [(outputs, outputs.start, 1) for outputs in pieces(range(count), inputs)]
         each = count // self.groups
         most = min(max(MAX_BLOCK_BYTES // self._row_bytes, 1), hw.PU_OUTPUTS)
+        abreast = max(min(_LANES // inputs, most // each), 1) if self.shares_passes else 1
         return [
             (outputs, groups.start * inputs, len(groups))
-            for groups in pieces(range(self.groups), max(min(_LANES // inputs, most // each), 1))
+            for groups in pieces(range(self.groups), abreast)
             for outputs in pieces(range(groups.start * each, groups.stop * each), most)
         ]
 
@@ -137,7 +157,7 @@ class Filter:
         return [self._chunk(blocks[at : at + together], wide, narrow) for at in range(0, len(blocks), together)]
 
     def _packed(self) -> tuple[np.ndarray, np.ndarray]:
-        """[out, byte plane, run, tap, 24], and [out, byte plane, tap, lane] for a short last run."""
+        """[out, byte plane, run, tap, 24], and [out, byte plane, tap, lane] for a short last run or for the stacks."""
         w, wide = self.weights, self._wide_runs * _LANES
         count, inputs = w.shape[:2]
         if len(self.pieces) > 1:
@@ -148,7 +168,17 @@ class Filter:
         planes = np.ascontiguousarray(w).view(U8).reshape(count, inputs, self.taps, w.itemsize)
         padded = np.pad(planes, ((0, 0), (0, wide - inputs), (0, 0), (0, 0))) if wide > inputs else planes[:, :wide]
         runs = padded.reshape(count, self._wide_runs, _LANES, self.taps, w.itemsize)
-        return runs.transpose(0, 4, 1, 3, 2), planes[:, wide:].transpose(0, 3, 2, 1)
+        narrow = self._packed_stacks() if self.stacks else planes[:, wide:].transpose(0, 3, 2, 1)
+        return runs.transpose(0, 4, 1, 3, 2), narrow
+
+    def _packed_stacks(self) -> np.ndarray:
+        """Its taps are the kernel's columns, for one stack after another."""
+        count, _, rows, columns = self.weights.shape
+        lines = np.zeros((count, len(self.stacks), columns, rows * len(self.stacks[0])), self.weights.dtype)
+        for number, stack in enumerate(self.stacks):
+            own = self.weights[:, stack.start : stack.stop].transpose(0, 3, 2, 1)
+            lines[:, number, :, : rows * len(stack)] = own.reshape(count, columns, -1)
+        return lines.view(U8).reshape(count, -1, lines.shape[3], lines.itemsize).transpose(0, 3, 1, 2)
 
     def _chunk(self, blocks: list[tuple[range, int, int]], wide: np.ndarray, narrow: np.ndarray) -> Chunk:
         rows = slice(blocks[0][0].start, blocks[-1][0].stop)
@@ -168,20 +198,22 @@ class Filter:
     def for_pass(
         self, chunk: Chunk, at: Address, block: Block, run: int, plane: int, tap: int, kernel: tuple[int, int]
     ) -> Weights:
-        """The weights of run `run` from tap `tap` on, in a chunk that lies at `at`."""
-        start, runs = chunk.weights, self._wide_runs
+        """The weights of run `run` from tap `tap` on, in a chunk that lies at `at`. Stacks count on after the runs."""
+        start, runs, taps = chunk.weights, self._wide_runs, self.taps
         if run >= runs:
-            start, run, runs = chunk.blob.narrow_start, 0, 1
-        pitch = self.weights.itemsize * runs * self.taps * _LANES
-        start += block.row * pitch + ((plane * runs + run) * self.taps + tap) * _LANES
+            start, run, runs = chunk.blob.narrow_start, run - runs, len(self.stacks) or 1
+            taps = self.weights.shape[3] if self.stacks else taps
+        pitch = self.weights.itemsize * runs * taps * _LANES
+        start += block.row * pitch + ((plane * runs + run) * taps + tap) * _LANES
         unsigned = self.weights.dtype == U8 or (self.weights.dtype == I16 and plane == 0)
         return Weights(at.plus(start), at.plus(block.zeros) if unsigned else None, kernel, pitch)
 
     @cached_property
-    def rows_as_lanes(self) -> Filter:
-        """The same filter for an input whose lane `ky * channels + c` holds kernel row ky of channel c."""
-        count, _, _, columns = self.weights.shape
-        return replace(self, weights=self.weights.transpose(0, 2, 1, 3).reshape(count, -1, 1, columns))
+    def stacked(self) -> Filter:
+        """The same filter with its last channels in stacks, if that is possible and pays."""
+        plain = self.groups == 1 and not self.single_taps[0]
+        stacks = stacks_of(*self.weights.shape[1:3]) if plain else []
+        return replace(self, stacks=tuple(stacks)) if stacks else self
 
 
 def identity_filter(channels: int, width: int, zero: int) -> Filter:

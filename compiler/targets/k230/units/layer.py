@@ -49,6 +49,7 @@ class Layer(ABC):
 
     @property
     def constant_bytes(self) -> int:
+        """In the GLB."""
         return 0
 
     def __repr__(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,14 @@ class Fill(NamedTuple):
     passes: list[tuple[int, Pair, Window]]
 
 
+class Stack(NamedTuple):
+    """What a tile's stacked channels read."""
+
+    patch: View
+    """As bytes, with its padding above and below."""
+    fills: list[Fill]
+
+
 class Site(NamedTuple):
     """The place of a tile: the PU's result there, and how it is fed."""
 
@@ -35,8 +44,8 @@ class Site(NamedTuple):
     """Of the layer's result, with all its channels."""
     computed: tuple[range, range]
     source: View
-    filter: Filter
     fills: list[Fill]
+    stack: Stack | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +63,11 @@ class Filtered(Layer):
     @property
     def parameters(self) -> dict[str, Any]:
         return {field.name: vars(self)[field.name] for field in fields(Filtered)}
+
+    @property
+    def packed(self) -> Filter:
+        """The filter as the PU takes it."""
+        return self.filter
 
     @cached_property
     def planes(self) -> list[Plane]:
@@ -88,7 +102,7 @@ class TileMaker(NamedTuple):
     def __call__(self, sink: View | np.dtype, psum: int = 0) -> Task:
         """Compute the tile into a view, or into PSUM at offset `psum`."""
         conv, program, site, _, at, block = self
-        filter, area = site.filter, shape_of(site.computed)
+        filter, area = conv.packed, shape_of(site.computed)
         flat = self._flattened(sink) if filter.folds else None
         shape = (1, len(block.outputs), *((1, math.prod(area)) if flat else area))
         tile = Tile(program, shape, block.groups, psum)
@@ -100,6 +114,8 @@ class TileMaker(NamedTuple):
                 for row in range(lanes.depth):
                     self._passes(tile, lanes, row, run + row)
             run += lanes.depth
+        if site.stack:
+            self._stacked_passes(tile, site.stack, run)
         return tile.finish(at.plus(block.table), conv.filter.shift, flat[1] if flat else sink)
 
     @property
@@ -109,18 +125,30 @@ class TileMaker(NamedTuple):
 
     def _passes(self, tile: Tile, lanes: Lanes, row: int, run: int) -> None:
         conv, _, site, chunk, at, block = self
-        spread = site.filter is not conv.filter
         first = block.first_input + lanes.first + row
         count = min(block.groups * lanes.width, site.source.shape[1] - first)
         for rows, columns, passes in site.fills if count > 0 else ():
             view = site.source((range(1), range(first, first + count), rows, columns))
             if lanes.depth > 1:
                 view = view._replace(strides=(view.strides[0], view.strides[1] * lanes.depth, *view.strides[2:]))
-            tile.load(view, self._unseen, (conv.strides[0], conv.extent[0]) if spread else None)
+            tile.load(view, self._unseen)
             for tap, kernel, window in passes:
                 for plane in conv.planes:
                     tile.multiply(
-                        site.filter.for_pass(chunk, at, block, run, plane.weights, tap, kernel), window, plane
+                        conv.packed.for_pass(chunk, at, block, run, plane.weights, tap, kernel), window, plane
+                    )
+
+    def _stacked_passes(self, tile: Tile, stack: Stack, first_run: int) -> None:
+        conv, _, _, chunk, at, block = self
+        stacks = conv.packed.stacks
+        planes = [plane._replace(l1_offset=min(plane.l1_offset, 1)) for plane in conv.planes]  # the next byte
+        for run, channels in enumerate(stacks, first_run):
+            own = range(channels.start - stacks[0].start, channels.stop - stacks[0].start)
+            for rows, columns, passes in stack.fills:
+                tile.load(stack.patch((range(1), own, rows, columns)), self._unseen, (conv.strides[0], conv.extent[0]))
+                for (tap, kernel, window), plane in product(passes, planes):
+                    tile.multiply(
+                        conv.packed.for_pass(chunk, at, block, run, plane.weights, tap, kernel), window, plane
                     )
 
     def _flattened(self, sink: View | np.dtype) -> tuple[View, View | np.dtype] | None:
@@ -137,12 +165,12 @@ class TileMaker(NamedTuple):
         return (flat, target) if target and target.layout() else None
 
     def _folded_passes(self, tile: Tile, flat: View, lanes: Lanes, run: int) -> None:
-        conv, _, site, chunk, at, block = self
+        conv, _, _, chunk, at, block = self
         pitch, pixels = flat.strides[1], flat.shape[3]
         for rows in pieces(range(lanes.depth), even_size(lanes.depth, hw.L1_BYTES // (pixels * flat.itemsize))):
             offset = flat.offset + (lanes.first + rows.start) * pitch
             strides = (flat.strides[0], pitch * lanes.depth, pitch, 1)
             tile.load(View(flat.buffer, flat.dtype, offset, (1, lanes.width, len(rows), pixels), strides), self._unseen)
             for plane in conv.planes:
-                weights = site.filter.for_pass(chunk, at, block, run + rows.start, plane.weights, 0, (len(rows), 1))
+                weights = conv.filter.for_pass(chunk, at, block, run + rows.start, plane.weights, 0, (len(rows), 1))
                 tile.multiply(weights, Window(0, (len(rows), pixels)), plane)

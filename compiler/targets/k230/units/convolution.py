@@ -1,0 +1,180 @@
+"""A convolution as tiles of the PU: plain, grouped, strided and dilated.
+
+The PU holds up to 1,024 result pixels of 32 channels at a time, so the result is cut into tiles of that size or less;
+`tiling.py` chooses their shape. For one tile, the input patch that it needs goes to L1, 24 channels at a time, and a
+pass multiplies it by each tap of the kernel and adds to the sums. After the last pass ACT0 scales the sums, adds the
+bias, applies the hinge and stores them. `docs/kpu.md` follows one convolution through all of this.
+
+A pass takes as long for 8 channels as for 24. So the channels that are left over are *stacked*: each row of the kernel
+gets lanes of its own, and 8 channels of a 3x3 kernel take 3 taps rather than 9.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from compiler.ir.ops.convolution import Pair, correlate
+from compiler.targets.k230 import hardware as hw
+from compiler.targets.k230.emit.program import Program
+from compiler.targets.k230.emit.views import Box, Shape, View, new_view, pieces, relative, shape_of, whole
+from compiler.targets.k230.units.act1 import copy, fill
+from compiler.targets.k230.units.filters import Filter, Piece
+from compiler.targets.k230.units.layer import clip, overhang, window_needs, window_span
+from compiler.targets.k230.units.passes import Fill, Filtered, Site, Stack, TileMaker
+from compiler.targets.k230.units.pu import Window
+from compiler.targets.k230.units.tiling import Problem, best_tiling
+
+REREAD_BLOCKS = 4
+"""Each block of outputs reads the whole input. From this many on, it pays to close the gaps between its rows first."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Conv(Filtered):
+    """`curve` is the type that a curve on ACT1 makes of its tiles, if one takes them straight from PSUM."""
+
+    def evaluate(self, *operands: np.ndarray) -> np.ndarray:
+        x = operands[0] - np.float32(self.input_zero) if self.input_zero else operands[0]
+        weights = self.filter.centred()
+        return self.activate(correlate(x, weights, self.strides, self.pads, self.dilations, self.filter.groups))
+
+    def needs(self, box: Box, shapes: Sequence[Shape]) -> list[Box]:
+        images, _, *area = window_needs(box, shapes[0], self.strides, self.pads, self.extent)
+        return [(images, range(shapes[0][1]), *area)]
+
+    def cycles(self, shapes: Sequence[Shape], result: Shape, curve: np.dtype | None = None) -> int:
+        problem = self.problem(shapes[0], result, (shapes[0][3], result[3]), curve)
+        return result[0] * len(self.filter.block_outputs) * best_tiling(problem).cycles
+
+    @property
+    def packed(self) -> Filter:
+        """Stacked 16-bit channels are read as bytes, which doubles the stride."""
+        return self.filter.stacked if self.strides[1] * self.input_dtype.itemsize <= hw.MAX_STRIDE else self.filter
+
+    @cached_property
+    def _stack_pieces(self) -> list[Piece]:
+        """A row of the kernel. With the two bytes of each value side by side, its taps are not neighbours."""
+        (rows, columns), single = self.filter.weights.shape[2:], self.dilations[1] > 1 or self.input_dtype.itemsize > 1
+        parts = pieces(range(columns), 1 if single else hw.MAX_KERNEL_COLUMNS)
+        return [(range(rows), part, part.start) for part in parts]
+
+    def problem(self, source: Shape, result: Shape, dense: Pair, curve: np.dtype | None) -> Problem:
+        filter = self.packed
+        outputs, _, groups = filter.block_outputs[0]
+        rows, columns, _ = filter.pieces[0]
+        return Problem(
+            size=(result[2], result[3]),
+            strides=self.strides,
+            extents=(self.extent, (len(rows), len(columns))),
+            source=(source[2], source[3]),
+            dense=dense,
+            lanes=groups * min(filter.weights.shape[1], hw.PU_INPUTS),
+            runs=sum(lanes.depth for lanes in filter.lanes),
+            taps=filter.taps,
+            pieces=len(filter.pieces),
+            stacks=tuple(map(len, filter.stacks)),
+            stack_pieces=len(self._stack_pieces),
+            planes=len(self.planes),
+            input_bytes=self.input_dtype.itemsize,
+            output_bytes=(curve or self.dtype).itemsize,
+            outputs=len(outputs),
+            stage="table" if curve else "",
+        )
+
+    def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
+        for tile, out in self.tiles(program, box, shapes[0], sources[0], target):
+            tile(out)
+
+    def tiles(
+        self, program: Program, box: Box, shape: Shape, source: View, target: View, curve: np.dtype | None = None
+    ) -> Iterator[tuple[TileMaker, View]]:
+        """Each tile and its part of `target`, chunk by chunk, so that each weight is loaded once."""
+        filter = self.packed
+        if filter.folds and len(filter.block_outputs) >= REREAD_BLOCKS and _has_short_rows(source):
+            gapped, source = source, new_view("transient", source.dtype, source.shape)
+            copy(program, gapped, source)
+        sites = list(self._sites(program, box, shape, source, target, curve))
+        for chunk in filter.chunks:
+            for site in sites:
+                at = program.constant(chunk.blob)
+                for block in chunk.blocks:
+                    out = target(relative((site.box[0], block.outputs, *site.box[2:]), box))
+                    yield TileMaker(self, program, site, chunk, at, block), out
+
+    def computed(self, area: tuple[range, range], shape: Shape) -> tuple[range, range]:
+        """What the PU computes for this area of the layer's result."""
+        return area
+
+    def _sites(
+        self, program: Program, box: Box, shape: Shape, source: View, target: View, curve: np.dtype | None
+    ) -> Iterator[Site]:
+        (needed,), filter = self.needs(box, [shape]), self.packed
+        tiling = best_tiling(self.problem(shape, shape_of(box), (source.strides[2], target.strides[2]), curve))
+        for image in pieces(box[0], 1):
+            plane = source((*relative((image,), needed[:1]), *whole(source.shape[1:])))
+            for y in pieces(box[2], tiling.size[0]):
+                for x in pieces(box[3], tiling.size[1]):
+                    computed, held, each = self.computed((y, x), shape), needed[2:], tiling.load_each_piece
+                    fills = self.fills(filter.pieces, computed, held, each) if filter.lanes else []
+                    stack = self._stack(program, plane, computed, held, each) if filter.stacks else None
+                    yield Site((image, box[1], y, x), computed, plane, fills, stack)
+
+    def _spans(self, area: Sequence[range], taps: Sequence[range]) -> list[range]:
+        """The rows and columns that these taps read for `area`, with the padding."""
+        return [
+            window_span(area[a], self.strides[a], self.pads[a][0] - taps[a].start * d, (len(taps[a]) - 1) * d + 1)
+            for a, d in enumerate(self.dilations)
+        ]
+
+    def fills(self, parts: Sequence[Piece], area: Sequence[range], held: Box, each_piece: bool) -> list[Fill]:
+        """The loads of L1 for one run of channels. The source holds the rows and columns `held` of the input."""
+        seen = []
+        for rows, columns, tap in parts:
+            padded = self._spans(area, (rows, columns))
+            real = list(map(clip, padded, held))
+            if all(real):  # a piece that sees only padding adds nothing
+                seen.append((tap, (len(rows), len(columns)), padded, real))
+        fills = []
+        for together in ([piece] for piece in seen) if each_piece else [seen]:
+            y, x = (range(min(p[3][a].start for p in together), max(p[3][a].stop for p in together)) for a in (0, 1))
+            passes = []
+            for tap, size, padded, real in together:
+                start = (real[0].start - y.start) * len(x) + real[1].start - x.start
+                window = Window(start, (len(padded[0]), len(padded[1])), overhang(padded, real), self.strides)
+                passes.append((tap, size, window))
+            down, across = relative((y, x), held)
+            fills.append(Fill(down, across, passes))
+        return fills
+
+    def _stack(self, program: Program, plane: View, area: Sequence[range], held: Box, each_piece: bool) -> Stack:
+        """The PU cannot pad stacked rows, so a tile at the top or bottom reads a padded copy of its patch."""
+        rows, columns = self._spans(area, whole(self.filter.weights.shape[2:]))
+        real = clip(rows, held[0]), clip(columns, held[1])
+        patch = plane((range(1), range(self.packed.stacks[0].start, plane.shape[1]), *relative(real, held)))
+        if real[0] != rows or not patch.as_bytes().layout():
+            patch = _padded(program, patch, real[0].start - rows.start, len(rows), self.input_zero)
+        size, fills = self.input_dtype.itemsize, []
+        for down, across, passes in self.fills(self._stack_pieces, area, (rows, real[1]), each_piece):
+            stacked = []
+            for tap, (_, width), (start, (_, span), pads, (_, stride)) in passes:
+                shape, pads = (len(area[0]), (span - 1) * size + 1), tuple(pad * size for pad in pads)
+                stacked.append((tap, (1, width), Window(start * size, shape, pads, (1, stride * size))))
+            fills.append(Fill(down, range(across.start * size, across.stop * size), stacked))
+        return Stack(patch.as_bytes(), fills)
+
+
+def _has_short_rows(view: View) -> bool:
+    row = view.shape[3]
+    return view.shape[2] > 1 and view.strides[2] > row and 2 * row * view.itemsize < hw.LINE_BYTES
+
+
+def _padded(program: Program, patch: View, above: int, rows: int, zero: int) -> View:
+    images, channels, real, columns = whole(patch.shape)
+    padded = new_view("transient", patch.dtype, (*patch.shape[:2], rows, len(columns)))
+    copy(program, patch, padded((images, channels, range(above, above + len(real)), columns)))
+    for span in filter(None, (range(above), range(above + len(real), rows))):
+        fill(program, patch((images, channels, range(1), columns)), padded((images, channels, span, columns)), zero)
+    return padded
