@@ -26,7 +26,7 @@ TRIAL_STEPS, TRIAL_CLIP = 100, 70
 CLIPPING_WEIGHT = 2.0
 """A few samples understate how far later ones will go, so a predicted clip counts this many times."""
 LOGIT_WEIGHT = 0.2
-"""A sigmoid that the samples leave at 0 or 1 hides the errors of its logits, until an input falls between the two. So
+"""Probabilities that the samples leave at 0 or 1 hide the errors of their logits, until an input falls between. So
 an error of 1 in all logits also counts as this much in the output."""
 LEAST_SHARE = 0.01
 """Errors are pooled over samples, so one with a quiet output counts for little; but for no less than this."""
@@ -128,15 +128,14 @@ class _Probe:
 
 
 def _final_logits(graph: Graph) -> list[Node]:
-    """What goes into a sigmoid that no product follows."""
+    """What goes into a sigmoid or a softmax that no product follows."""
     before_product = set[Node]()
     for node in reversed(graph.nodes):
         if node in before_product or OPS[node.op].product:
             before_product.update(node.inputs)
     last = (node for node in graph.nodes if node not in before_product and node.type.is_static)
-    return [
-        node.inputs[0] for node in last if (node["curve"].links[0] if node.op == "kpu_table" else node).op == "sigmoid"
-    ]
+    ops = {node: (node["curve"].links[0] if node.op == "kpu_table" else node).op for node in last}
+    return [node.inputs[0] for node, op in ops.items() if op in ("sigmoid", "softmax")]
 
 
 def _add(sums: dict[str, np.ndarray], name: str, more: np.ndarray) -> None:

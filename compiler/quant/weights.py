@@ -26,6 +26,7 @@ STRETCHES = np.linspace(1, 1.12, 24, dtype=F32)
 """A row as short as a depthwise kernel's tries grids this much coarser. One of them happens to fit it far better."""
 TYPICAL_STEPS = 25
 """An 8-bit activation's deviation, in its own steps."""
+ORD=1
 SWEEP = 16
 """Columns between two matrix products. It changes the speed alone."""
 
@@ -109,9 +110,14 @@ def compensate(
     units = in_blocks(input_steps[:, None], 1).astype(np.float64)
     mean = patches.sums[..., None] / patches.count / units
     covariance = patches.products / patches.count / (units * units.swapaxes(2, 3)) - mean * mean.swapaxes(2, 3)
+    # The loudest inputs go first, while most columns are left to make up for them.
+    order = np.argsort(-covariance.diagonal(0, 2, 3)*ORD, kind="stable")[..., None]
+    mean = np.take_along_axis(mean, order, 2)
+    covariance = np.take_along_axis(np.take_along_axis(covariance, order, 2), order.swapaxes(2, 3), 3)
     factor = _factor(covariance, mean, patches.count)
     stretches = STRETCHES if is_whole and w.shape[1] <= SHORT_ROW else STRETCHES[:1]
     exact = in_blocks((w / nearest.steps[:, None]).reshape(groups, -1, w.shape[1]))
+    exact = np.take_along_axis(exact, order, 2)
     least, most = ((limit - nearest.zeros).reshape(groups, 1, -1) for limit in limits or LIMITS[nearest.integers.dtype])
     if len(stretches) > 1:  # each row on each grid, side by side
         tried = (exact[..., None] / stretches).reshape(*exact.shape[:3], -1)
@@ -125,7 +131,7 @@ def compensate(
         mean * mean / (mean * mean + np.abs(covariance.diagonal(0, 2, 3)[..., None]) / patches.count + 1e-9)
     ) * mean
     bias = (errors * trusted.astype(F32)).sum((1, 2)).ravel() * nearest.steps * stretches.ravel()
-    exact -= errors
+    exact = np.take_along_axis(exact - errors, order.argsort(2), 2)
     rounded = np.rint(exact, out=exact).reshape(groups, blocks * width, -1)[:, : w.shape[1]].swapaxes(1, 2)
     steps = (rounded.reshape(w.shape) + nearest.zeros[:, None] - nearest.integers).astype(np.int8)
     return Rounding(nearest.checksum, steps, bias.astype(F32), stretches.ravel())

@@ -23,12 +23,12 @@ from compiler.quant.scheme import Scheme
 from compiler.targets.k230 import timing
 from compiler.targets.k230.precision.ways import Choice, Way, cycles_of
 
-TIME_FOR_ERROR = 0.3
+TIME_FOR_ERROR = 0.4
 """To remove a hundredth of a small error is worth this many hundredths of the latency."""
-COSTLY_ERROR = 0.1
+COSTLY_ERROR = 0.15
 """A larger error is worth more: one hundredth of the latency more, for each time that it holds this."""
-UNAVOIDABLE_ERROR = 0.002
-"""About what float16 and the tables leave in any case."""
+UNAVOIDABLE_ERROR = 0.02
+"""About what float16 and the tables leave in a deep model. No way removes it, and it drowns a much smaller error."""
 LEAST_EXPOSED = 0.1
 """Work that the estimate hides behind a load still counts this much, as no schedule hides all of it."""
 
