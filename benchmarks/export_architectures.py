@@ -23,7 +23,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-SAMPLES = 8
+SAMPLES, DETECTOR_SAMPLES = 8, 32
+"""The signal of a deep random detector varies so much from photo to photo that 8 do not show its range."""
 BRANCH_GAIN = 0.25
 TOKENS, VOCABULARY = 64, 1000
 
@@ -31,15 +32,15 @@ Samples = np.ndarray
 """Stacked on a first axis."""
 
 
-def photos(side: int) -> Samples:
+def photos(side: int, count: int = SAMPLES) -> Samples:
     """Smooth at several scales, as photos are; NCHW, from 0 to 1."""
     random = np.random.default_rng(0)
 
     def plane(cells: int) -> np.ndarray:
         return np.asarray(Image.fromarray(random.random((cells, cells), "f")).resize((side, side), Image.BILINEAR))
 
-    planes = [sum(plane(cells) for cells in (3, 9, 27)) / 3 for _ in range(3 * SAMPLES)]
-    return np.reshape(planes, (SAMPLES, 1, 3, side, side)).astype("f")
+    planes = [sum(plane(cells) for cells in (3, 9, 27)) / 3 for _ in range(3 * count)]
+    return np.reshape(planes, (count, 1, 3, side, side)).astype("f")
 
 
 def normalised_photos(side: int) -> Samples:
@@ -133,7 +134,7 @@ def from_ultralytics(name: str, path: Path, side: int = 224) -> Samples:
     import ultralytics
 
     model = ultralytics.YOLO(f"{name}.yaml")
-    enliven(model.model, samples := photos(side))
+    enliven(model.model, samples := photos(side, DETECTOR_SAMPLES))
     make_it_detect(model.model, samples)
     with tempfile.TemporaryDirectory() as scratch:
         model.model.pt_path = f"{scratch}/model.pt"  # the export is written beside it
