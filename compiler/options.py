@@ -123,10 +123,13 @@ class CompileOptions(Preprocessing):
     int16_budget: float | None = _option(
         None,
         "quantisation",
-        "Share of the estimated latency to spend on int16 where it helps most; 0 for none. By default 0.15, or up to "
-        "1 for a model that needs it.",
+        "Share of the estimated latency to spend on int16 where it helps most; 0 for none. By default, each layer gets "
+        "int16 only if the error that this removes is worth its time.",
         ge=0,
         le=10,
+    )
+    effort: Literal["normal", "high"] = _option(
+        "normal", "quantisation", "high takes about twice the compile time, to lower the error at no cost in latency."
     )
     use_mix_quant: bool = _option(False, "quantisation", "The same as a target_cosine of 0.999.")
     quant_scheme_strict_mode: bool = _option(

@@ -165,7 +165,9 @@ def _mixed_precision(assessment: Assessment) -> MixedPrecision | None:
         return None
     added = _cycles(assessment.model.buckets[-1].graph) - _cycles(assessment.plain.buckets[-1].graph)
     note = ""  # the report adds what was measured
-    if raised.cosine < target:
+    if raised.is_capped:
+        note = f"{target} would cost too much time. Set target_cosine to reach it all the same."
+    elif raised.cosine < target:
         own = assessment.comparison.own
         note = f"{target} cannot be reached: one side of each KPU product has 8 bits, and its results have 11."
         note += f' The most is lost in "{max(own, key=lambda name: own[name].error)}".' if own else ""

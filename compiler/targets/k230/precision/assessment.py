@@ -81,8 +81,8 @@ def assess(
     if target or (unseen_cosine < RESCUE_BELOW and bench.cosine(plain) < RESCUE_BELOW):
         others = split.fitting.spread(SEARCH_SAMPLES - len(split.held) if split.held else 0)
         benches = [bench, Bench(source, variants, others)] if others else [bench]
+        raised = raise_precision(quantiser, plain, benches, target or RESCUE_COSINE, at_any_price=bool(target))
         target = target or RESCUE_COSINE
-        raised = raise_precision(quantiser, plain, benches, target)
     model = raised.model if raised else plain
     twin_outputs = (
         None

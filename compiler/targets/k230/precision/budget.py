@@ -45,6 +45,15 @@ class Plan:
     chosen: Sequence[Choice] = ()
     further: Sequence[Choice] = ()
     """Beyond the budget, best first."""
+    outlook: Sequence[tuple[float, float]] = ()
+    """The estimated cycles and noise as chosen, and then after each of `further`."""
+
+    def worth_taking(self, error: float, least_error: float) -> int:
+        """How many of `further` pay for their time, given the errors that were measured with none and with all."""
+        cycles, noises = np.array(self.outlook).T
+        left = (noises - noises[-1]) / ((noises[0] - noises[-1]) or 1)
+        errors = np.sqrt(np.maximum(least_error**2 + left * (error**2 - least_error**2), 0))
+        return int(np.argmin(list(map(regret, cycles, errors))))
 
     def applied(self, scheme: Scheme, further: Iterable[Choice] = ()) -> Scheme:
         if not self.ways:
@@ -87,8 +96,15 @@ def spend(graph: Graph, groups: Sequence[Sequence[Way]], scheme: Scheme, options
     while list(_improve(groups, now, is_worth_it)) and share is None:
         pass
     chosen = [way.choice for way in now]
-    further = [way.choice for way in _improve(groups, now, lambda old, new: True)]
-    return Plan({way.choice: way for ways in groups for way in ways}, chosen, further)
+    outlook = [(latency.cycles(), sum(way.noise for way in now))]
+
+    def note(old: Way, new: Way) -> bool:
+        latency.exchange(old, new)
+        outlook.append((latency.cycles(), outlook[-1][1] - old.noise + new.noise))
+        return True
+
+    further = [way.choice for way in _improve(groups, now, note)]
+    return Plan({way.choice: way for ways in groups for way in ways}, chosen, further, outlook)
 
 
 def _return(old: Way, new: Way) -> float:

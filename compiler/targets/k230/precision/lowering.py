@@ -23,18 +23,21 @@ class Lowered:
     """For each node of the fake-quant graph that is on the KPU."""
 
 
-def lower(graph: Graph, formats: Mapping[Node, Format], scheme: Scheme, filters: Filters, tables: dict) -> Lowered:
-    """`tables` keeps fitted curves from one call to the next."""
-    build = LayerBuilder(formats, scheme, filters, tables)
+def lower(graph: Graph, build: LayerBuilder) -> Lowered:
     for node in graph.nodes:
-        build.current = node
-        if node in formats:
-            build.nodes[node] = KPU_OPS[node.op].lower(build, node, formats[node])
-        elif node.op == "from_kpu":
-            build.nodes[node] = leave(build, node)
-        else:
-            inputs = tuple(build.nodes[x] for x in node.inputs)
-            build.nodes[node] = node if inputs == node.inputs else replace(node, inputs=inputs)
-    return Lowered(
-        Graph(graph.inputs, tuple(build.nodes[y] for y in graph.outputs), graph.output_names), build.nodes, formats
-    )
+        lower_node(build, node)
+    outputs = tuple(build.nodes[y] for y in graph.outputs)
+    return Lowered(Graph(graph.inputs, outputs, graph.output_names), build.nodes, build.formats)
+
+
+def lower_node(build: LayerBuilder, node: Node) -> Node:
+    """Its operands must have been lowered."""
+    build.current = node
+    if node in build.formats:
+        build.nodes[node] = KPU_OPS[node.op].lower(build, node, build.formats[node])
+    elif node.op == "from_kpu":
+        build.nodes[node] = leave(build, node)
+    else:
+        inputs = tuple(build.nodes[x] for x in node.inputs)
+        build.nodes[node] = node if inputs == node.inputs else replace(node, inputs=inputs)
+    return build.nodes[node]

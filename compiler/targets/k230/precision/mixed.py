@@ -1,14 +1,16 @@
 """Mixed precision: raises tensors and weights to int16 until every output is close enough to float.
 
 `budget.py` has ranked the changes that it could not afford, by the error that each removes for each cycle.
-Bisection finds how many of the first are enough, running the integer model for each try.
+Bisection finds how many of the first are enough, running the integer model for each try. If the user set no
+target, it stops short where the time that is added outweighs the error that is left.
 """
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from compiler.compare import Arrays, OutputScore, Yardstick
@@ -35,6 +37,8 @@ class Raised:
     """Of the tensors and weights that they make int16."""
     cosine: float
     """Of the worst part of any output."""
+    is_capped: bool = False
+    """More would have helped, but was not worth its time."""
 
 
 class Bench:
@@ -72,8 +76,10 @@ class Bench:
         return min(score.cosine for score in self.scores(model))
 
 
-def raise_precision(quantiser: Quantiser, plain: IntegerModel, benches: Sequence[Bench], target: float) -> Raised:
-    """The fewest changes that reach the target on every bench."""
+def raise_precision(
+    quantiser: Quantiser, plain: IntegerModel, benches: Sequence[Bench], target: float, at_any_price: bool
+) -> Raised:
+    """The fewest changes that reach the target on every bench; unless `at_any_price`, no more than pay for their time."""
 
     def tried(choices: Sequence[Choice]) -> Raised:
         model = quantiser.build(choices) if choices else plain
@@ -83,8 +89,17 @@ def raise_precision(quantiser: Quantiser, plain: IntegerModel, benches: Sequence
     aim, start = 1 - (1 - target) * MARGIN, tried([])
     if start.cosine >= aim or not (ranked := quantiser.plan.further):
         return start
-    counts = sorted({-(-len(ranked) * step // STEPS) for step in range(1, STEPS + 1)})
-    attempt = cache(lambda count: tried(ranked[:count]))
-    if (most := attempt(counts[-1])).cosine < aim:
-        return most if most.cosine >= target or 1 - most.cosine < (1 - start.cosine) * WORTHWHILE else start
+    attempt = cache(lambda count: tried(ranked[:count]) if count else start)
+    limit, best = len(ranked), attempt(len(ranked))
+    if not at_any_price:
+        limit = quantiser.plan.worth_taking(_error(start.cosine), _error(best.cosine))
+    counts = sorted({-(-limit * step // STEPS) for step in range(1, STEPS + 1)})
+    if (most := attempt(limit)).cosine < aim:
+        kept = most if most.cosine >= target or 1 - most.cosine < (1 - start.cosine) * WORTHWHILE else start
+        return replace(kept, is_capped=best.cosine >= target > kept.cosine)
     return attempt(counts[bisect_left(counts, True, hi=len(counts) - 1, key=lambda n: attempt(n).cosine >= aim)])
+
+
+def _error(cosine: float) -> float:
+    """The relative error that noise must have to leave this cosine."""
+    return math.sqrt(2 * max(1 - cosine, 0))
