@@ -26,7 +26,6 @@ STRETCHES = np.linspace(1, 1.12, 24, dtype=F32)
 """A row as short as a depthwise kernel's tries grids this much coarser. One of them happens to fit it far better."""
 TYPICAL_STEPS = 25
 """An 8-bit activation's deviation, in its own steps."""
-ORD=1
 SWEEP = 16
 """Columns between two matrix products. It changes the speed alone."""
 
@@ -111,7 +110,7 @@ def compensate(
     mean = patches.sums[..., None] / patches.count / units
     covariance = patches.products / patches.count / (units * units.swapaxes(2, 3)) - mean * mean.swapaxes(2, 3)
     # The loudest inputs go first, while most columns are left to make up for them.
-    order = np.argsort(-covariance.diagonal(0, 2, 3)*ORD, kind="stable")[..., None]
+    order = np.argsort(-covariance.diagonal(0, 2, 3), kind="stable")[..., None]
     mean = np.take_along_axis(mean, order, 2)
     covariance = np.take_along_axis(np.take_along_axis(covariance, order, 2), order.swapaxes(2, 3), 3)
     factor = _factor(covariance, mean, patches.count)

@@ -81,7 +81,9 @@ def compare_layers(fake: Graph, lowered: Lowered, sample: Sample) -> Comparison:
             accumulated.setdefault(node.name, Agreement()).add_unmasked(real, value)
         if format and node.op != "to_kpu" and not is_move(node) and node.op != "kpu_operand":
             operands = {lowered.nodes[x]: lowered.formats[x].encode(exact[x]) for x in node.inputs if not x.is_const}
-            own.setdefault(node.name, Agreement()).add_unmasked(format.decode(stored_value(target, operands, sizes)), value)
+            own.setdefault(node.name, Agreement()).add_unmasked(
+                format.decode(stored_value(target, operands, sizes)), value
+            )
         if node in outputs:
             got[node], want[node] = real, value
         held[target] = stored

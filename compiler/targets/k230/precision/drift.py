@@ -77,6 +77,8 @@ def _correction(conv: Node, drifts: np.ndarray) -> np.ndarray:
     """`drifts` has each sample's error in `_tap_means`."""
     weights, groups = conv.inputs[1].array, conv["groups"]
     rows, columns = weights.reshape(groups, len(weights) // groups, -1), drifts.reshape(len(drifts), groups, -1)
-    errors = np.nan_to_num(rows @ columns.transpose(1, 2, 0), posinf=0, neginf=0).reshape(len(weights), -1).astype(float)
+    errors = (
+        np.nan_to_num(rows @ columns.transpose(1, 2, 0), posinf=0, neginf=0).reshape(len(weights), -1).astype(float)
+    )
     mean, variance = errors.mean(1), errors.var(1, ddof=1) / len(drifts)
     return (-mean * mean**2 / (mean**2 + DOUBT * variance + 1e-300)).astype(F32)

@@ -283,7 +283,9 @@ class _Solver:
                 if (shift := centring(*(ends := (np.min(lows, 0), np.max(highs, 0))))) is not None:
                     ids, (low, high), added[root] = own[0], ends + shift, shift
             zeros[root] = best_zero(low, high) if dtype == U8 else 0
-            np.maximum.at(steps, ids, steps_for(low, high, zeros[root]) if dtype == U8 else np.maximum(-low, high) / 127)
+            np.maximum.at(
+                steps, ids, steps_for(low, high, zeros[root]) if dtype == U8 else np.maximum(-low, high) / 127
+            )
         taken = steps > 0
         for root, parts in members.items():
             for ids, low, high in parts if root not in integer_types else ():

@@ -6,11 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from compiler.ir.graph import Graph, Node
-from compiler.quant.scheme import Scheme
 from compiler.targets.k230.ops.border import leave
 from compiler.targets.k230.ops.table import KPU_OPS
 from compiler.targets.k230.precision.builder import LayerBuilder
-from compiler.targets.k230.precision.filters import Filters
 from compiler.targets.k230.precision.formats import Format
 
 

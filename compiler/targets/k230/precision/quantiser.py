@@ -14,8 +14,8 @@ from compiler.quant.fused_ops import is_filter
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.quant.scheme_file import write_scheme
 from compiler.targets.k230.precision.builder import LayerBuilder
-from compiler.targets.k230.precision.drift import bias_corrections
 from compiler.targets.k230.precision.calibrator import Calibration
+from compiler.targets.k230.precision.drift import bias_corrections
 from compiler.targets.k230.precision.filters import Filters, MadeFilters
 from compiler.targets.k230.precision.formats import choose_formats, range_of
 from compiler.targets.k230.precision.lowering import Lowered, lower

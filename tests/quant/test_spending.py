@@ -1,0 +1,85 @@
+"""Time goes to 16 bits where that pays, and accuracy that costs no time is taken."""
+
+import json
+
+import numpy as np
+import pytest
+
+from compiler.targets.k230.precision.budget import Plan
+from tests.oracle import onnx_model
+from tests.quant.models import SAME, Model, chain, layers, noise
+
+PLAIN = {"int16_budget": 0, "target_cosine": 0.01}
+
+
+def latency(result):
+    return result.report["estimate"]["latency_ms"]
+
+
+def two_layers(first, second, between="r = Relu(c)", reader=SAME, samples=None):
+    text = f"g (float[1,16,48,48] x) => (y) {{ c = {SAME}(x, w) {between} y = {reader}(r, v) }}"
+    return Model(onnx_model(text, w=first, v=second), samples or noise(1, 16, 48, 48))
+
+
+def test_a_model_that_is_accurate_in_8_bits_pays_nothing():
+    model = two_layers(*(w / 12 for w in noise(24, 16, 3, 3, count=1) + noise(32, 24, 3, 3, count=1)))
+    default, generous = model.compile(), model.compile(int16_budget=1)
+    assert latency(default) == latency(model.compile(**PLAIN)) < latency(generous)
+    assert model.error(default) < 0.03
+
+
+def test_a_layer_that_magnifies_its_inputs_rounding_gets_16_bits():
+    """It takes differences of channels that are nearly equal."""
+    common, own = (w / 12 for w in noise(16, 16, 3, 3, count=2))
+    differences = (np.eye(16) - np.eye(16)[np.arange(16) ^ 1]).astype(np.float32)[..., None, None]
+    model = two_layers(common[np.arange(16) // 2] + own / 12, differences, reader="Conv")
+    default = model.compile(target_cosine=0.01)
+    assert layers(default)["r"]["dtype"] == "int16"
+    assert model.error(default) < 0.8 * model.error(model.compile(**PLAIN))
+
+
+@pytest.mark.parametrize(("error", "least_error", "count"), [(0.3, 0.02, 2), (0.15, 0.14, 0)])
+def test_a_rescue_stops_where_more_time_would_buy_little(error, least_error, count):
+    plan = Plan(outlook=[(100, 1.0), (120, 0.4), (140, 0.02), (300, 0.01), (900, 0.0)])
+    assert plan.worth_taking(error, least_error) == count
+
+
+def one_sided(reader):
+    """Half of the middle tensor's channels are never negative, and the others never positive."""
+    first = np.abs(noise(16, 16, 3, 3, count=1)[0]) * (np.arange(16) % 2 * 2 - 1)[:, None, None, None]
+    samples = [np.sign(x[:, :1]).clip(0).repeat(16, 1) for x in noise(1, 16, 48, 48)]
+    second = noise(8, 16, 3, 3, count=1)[0]
+    return two_layers(first.astype(np.float32) / 99, second, "r = Identity(c)", reader, samples)
+
+
+def test_channels_on_either_side_of_zero_each_use_all_their_steps():
+    model = one_sided("Conv")
+    lifted = model.compile(export_quant_scheme=True, **PLAIN)
+    assert model.compile(lifted.quant_scheme.encode(), calibrated=False).kmodel == lifted.kmodel
+    scheme = json.loads(lifted.quant_scheme)
+    del scheme["Kpuforge"]["Lifts"], scheme["Kpuforge"]["Biases"]  # as the first release wrote it
+    assert model.error(lifted) < 0.7 * model.error(model.compile(scheme, **PLAIN))
+
+
+def test_a_reader_that_pads_keeps_one_zero_point():
+    model = one_sided(SAME)
+    assert model.error(model.compile(**PLAIN)) < 0.03
+
+
+def test_a_high_effort_takes_out_the_mean_error_of_a_table():
+    """Each channel stays within a small part of one segment, so the table's error there is a constant."""
+    text = f"""g (float[1,16,8,8] x) => (y) {{
+        c = {SAME}(x, w, b) t = Tanh(c) y = Conv(t, v, g) }}"""
+    (w,), (v,), bias = noise(64, 16, 3, 3, count=1), noise(16, 64, 1, 1, count=1), np.linspace(-2, 2, 64, dtype="f")
+    weights = {"w": w / 1000, "b": bias, "v": v, "g": -v[..., 0, 0] @ np.tanh(bias)}
+    model = Model(onnx_model(text, **weights), noise(1, 16, 8, 8))
+    normal, high = (model.compile(quant_type="int16", effort=x, export_quant_scheme=True) for x in ("normal", "high"))
+    unseen = noise(1, 16, 8, 8, seed=5)[0]
+    assert model.error(high, unseen) < 0.6 * model.error(normal, unseen)
+    assert latency(high) == latency(normal)
+    assert model.compile(high.quant_scheme.encode(), calibrated=False, quant_type="int16").kmodel == high.kmodel
+
+
+def test_a_high_effort_needs_no_more_than_one_sample():
+    model = Model(chain(2).data, noise(1, 16, 8, 8, count=1))
+    assert model.compile(effort="high").kmodel == model.compile().kmodel
