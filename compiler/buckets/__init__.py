@@ -25,8 +25,7 @@ def split(graph: Graph, options: CompileOptions, scheme_names: Iterable[str] = (
         buckets = with_empties(graph.variables, [{v.name: v.high for v in graph.variables}])
         return [Variant(sizes, narrowed(graph, sizes)) for sizes in buckets]
     count = options.shape_bucket_segments_count
-    if (buckets := every_size(graph.variables, count)) and not any(map(_OF_PADDING.search, scheme_names)):
-        cut: Callable[[Graph, Sizes], Graph] = fixed
-    else:
-        buckets, cut = bucket_sizes(graph.variables, count), narrowed
-    return [Variant(sizes, with_static_body(cut(graph, sizes))) for sizes in with_empties(graph.variables, buckets)]
+    each = None if any(map(_OF_PADDING.search, scheme_names)) else every_size(graph.variables, count)
+    cut: Callable[[Graph, Sizes], Graph] = fixed if each else narrowed
+    buckets = with_empties(graph.variables, each or bucket_sizes(graph.variables, count))
+    return [Variant(sizes, with_static_body(cut(graph, sizes))) for sizes in buckets]

@@ -23,7 +23,7 @@ from compiler.quant.scheme import Scheme
 from compiler.targets.k230 import timing
 from compiler.targets.k230.precision.ways import Choice, Way, cycles_of
 
-TIME_FOR_ERROR = 0.4
+TIME_FOR_ERROR = 0.25
 """To remove a hundredth of a small error is worth this many hundredths of the latency."""
 COSTLY_ERROR = 0.15
 """A larger error is worth more: one hundredth of the latency more, for each time that it holds this."""

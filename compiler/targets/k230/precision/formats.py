@@ -278,14 +278,16 @@ class _Solver:
         never_lifted, added = {family[number] for number in self.never_lifted}, dict[int, np.ndarray]()
         for root, dtype in integer_types.items():
             ids, low, high = map(np.concatenate, zip(*members[root], strict=True))
-            if dtype == U8 and root not in never_lifted:
+            if dtype != U8:
+                np.maximum.at(steps, ids, np.maximum(-low, high) / 127)
+                continue
+            if root not in never_lifted:  # then all its members have the same channels
                 own, lows, highs = zip(*members[root], strict=True)
-                if (shift := centring(*(ends := (np.min(lows, 0), np.max(highs, 0))))) is not None:
+                ends = np.stack([np.min(lows, 0), np.max(highs, 0)])
+                if (shift := centring(*ends)) is not None:
                     ids, (low, high), added[root] = own[0], ends + shift, shift
-            zeros[root] = best_zero(low, high) if dtype == U8 else 0
-            np.maximum.at(
-                steps, ids, steps_for(low, high, zeros[root]) if dtype == U8 else np.maximum(-low, high) / 127
-            )
+            zeros[root] = best_zero(low, high)
+            np.maximum.at(steps, ids, steps_for(low, high, zeros[root]))
         taken = steps > 0
         for root, parts in members.items():
             for ids, low, high in parts if root not in integer_types else ():

@@ -79,7 +79,7 @@ class Bench:
 def raise_precision(
     quantiser: Quantiser, plain: IntegerModel, benches: Sequence[Bench], target: float, at_any_price: bool
 ) -> Raised:
-    """The fewest changes that reach the target on every bench; unless `at_any_price`, no more than pay for their time."""
+    """The fewest changes that reach the target on every bench. Unless `at_any_price`, they must pay their way."""
 
     def tried(choices: Sequence[Choice]) -> Raised:
         model = quantiser.build(choices) if choices else plain
