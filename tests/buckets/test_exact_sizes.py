@@ -100,8 +100,8 @@ def test_masks_and_positions_that_are_filled_in_mean_the_same_as_stored_ones(nam
 
 @pytest.mark.parametrize("model", [padded("reflect", (3, 3)), padded("reflect", (200, 200))])
 def test_a_long_range_with_no_step_stores_nothing_of_its_length(model):
-    model = replace(model, inputs="float[1,4,1,L] x", ranges={"L": [1600, 480_000]})
+    model = replace(model, inputs="float[1,4,1,L] x", ranges={"L": [1600, 60_000]})
     kmodel = write_kmodel([generate(variants_of(model, shape_bucket_segments_count=None))])
-    assert len(kmodel) < 200_000
+    assert len(kmodel) < 60_000
     sample = [np.random.default_rng(0).normal(size=(1, 4, 1, 2345)).astype(np.float32)]
     assert relative_error(Executor(kmodel).run(sample), onnx_runtime(model.data, [sample])[0]) < 1e-5

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from compiler import compile_model
-from tests.oracle import onnx_model
+from compiler.executor import Executor
+from tests.oracle import onnx_model, onnx_runtime, relative_error
 from tests.quant.models import SAME, Model, chain, error_of, layers, noise, residual
 
 PLAIN = {"int16_budget": 0, "target_cosine": 0.01}
@@ -29,7 +30,11 @@ def test_the_reports_accuracy_is_the_simulators(options):
     result = model.compile(verify=True, **PLAIN, **options)
     (output,) = result.report["accuracy"]
     assert output["simulator_cosine"] - 0.002 < output["cosine"] <= output["simulator_cosine"] + 1e-5
-    assert model.error(result) < 1.2 * output["error"]  # the report's is from samples that set no range
+    inputs = [[x] for x in model.samples]  # one sample has too few outputs to judge by
+    got, want = np.concatenate(list(map(Executor(result.kmodel).run, inputs))), onnx_runtime(model.data, inputs)
+    assert (
+        relative_error([got], [np.concatenate(want)]) < 1.2 * output["error"]
+    )  # the report's is from two samples that set no range
     assert output["error"] < 0.06
 
 
