@@ -39,6 +39,8 @@ WEIGHT_ALIGNMENT = 96
 """Weights start at a multiple of 24 bytes, and their zero points at a multiple of 32."""
 TRANSFER_BYTES = 48 << 10
 """Of one load or store: long enough that DDR's latency is under 1%, and short enough for the next layer to start."""
+LEAST_TRANSFERS, SHORT_TRANSFER_BYTES = 8, 16 << 10
+"""A small tensor still goes in several parts, down to this size, as nothing overlaps the first load or last store."""
 CONSTANT_TASKS = 4000
 """A constant that has lain unused for this many tasks is loaded again rather than kept."""
 EVERYTHING: Extent = (0, 1 << 62, 0, 1 << 62)
@@ -173,7 +175,8 @@ class Program:
         """Copy between DDR and the GLB."""
         queue, ddr = ("load", source) if source.buffer.in_ddr else ("store", target)
         glb_type = STORAGE_TYPES[source.dtype.name]
-        for chunk in boxes(whole(source.shape), chunk_size(source.shape, TRANSFER_BYTES // ddr.itemsize)):
+        most = min(max(ddr.size * ddr.itemsize // LEAST_TRANSFERS, SHORT_TRANSFER_BYTES), TRANSFER_BYTES)
+        for chunk in boxes(whole(source.shape), chunk_size(source.shape, most // ddr.itemsize)):
             for box in expressible(chunk, (source, target)):
                 a, b, far = source(box), target(box), ddr(box)
                 instructions = (

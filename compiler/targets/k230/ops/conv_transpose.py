@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -58,6 +59,14 @@ def _decompose(node: Node) -> Node | None:
     return make("conv_transpose", x, wider, bias, **attrs)
 
 
+class _Cut(NamedTuple):
+    """One axis of the result in parts, and for each the length of its input and of its canvas."""
+
+    parts: list[range]
+    inputs: list[int]
+    canvases: list[int]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class ConvTranspose(Filtered):
     """The filter has at least two taps: silicon forwards PSUM only after a pass that added to it."""
@@ -94,15 +103,27 @@ class ConvTranspose(Filtered):
             sizes = {1, len(span), *(stride * round(1.2**k) for k in range(39))}
             cuts = [pieces(span, size) for size in sorted(sizes) if size <= min(len(span), hw.PSUM_PIXELS)]
             inputs = [[len(self._inputs(axis, part, length)) for part in cut] for cut in cuts]
-            canvases = [max(len(self._canvas(axis, part, length)) for part in cut) for cut in cuts]
-            options.append(list(zip(cuts, inputs, canvases, strict=True)))
-        fitting = (
-            (sum(down[1]) * sum(across[1]) + hw.PU_OUTPUTS * len(down[0]) * len(across[0]), down[0], across[0])
+            canvases = [[len(self._canvas(axis, part, length)) for part in cut] for cut in cuts]
+            options.append(list(map(_Cut, cuts, inputs, canvases)))
+        fitting = [
+            (down, across)
             for down, across in product(*options)
-            if down[2] * across[2] <= hw.PSUM_PIXELS
-            and max(down[1]) * max(across[1]) * self.input_dtype.itemsize <= hw.L1_BYTES
-        )
-        return min(fitting, key=lambda option: option[0])[1:]
+            if max(down.canvases) * max(across.canvases) <= hw.PSUM_PIXELS
+            and max(down.inputs) * max(across.inputs) * self.input_dtype.itemsize <= hw.L1_BYTES
+        ]
+        down, across = min(fitting, key=lambda cuts: self._cut_cycles(*cuts))
+        return down.parts, across.parts
+
+    def _cut_cycles(self, down: _Cut, across: _Cut) -> int:
+        """For one block of outputs. Narrow tiles load and store part of a line for each row."""
+        filter, tiles = self.filter, len(down.parts) * len(across.parts)
+        outputs, _, groups = filter.block_outputs[0]
+        passes = filter.taps * len(self.planes) * (sum(down.inputs) * sum(across.inputs) + tiles * hw.PU_OUTPUTS)
+        lanes, loaded_row = groups * filter.lanes[0].width, max(across.inputs) * self.input_dtype.itemsize
+        loads = timing.beats(lanes * sum(down.inputs) * len(across.parts), loaded_row)
+        stored_row = max(across.canvases) * self.dtype.itemsize
+        stores = timing.beats(len(outputs) * sum(down.canvases) * len(across.parts), stored_row)
+        return len(filter.lanes) * max(passes, loads) + max(sum(down.canvases) * sum(across.canvases), stores)
 
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
         (needed,), shape = self.needs(box, shapes), shapes[0]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -22,7 +22,7 @@ from compiler.targets.k230 import timing
 from compiler.targets.k230.arithmetic import half, half_bits, wide_sum
 from compiler.targets.k230.emit.program import Program
 from compiler.targets.k230.emit.task import Task
-from compiler.targets.k230.emit.views import Box, Shape, View
+from compiler.targets.k230.emit.views import Box, Shape, View, new_view
 from compiler.targets.k230.layout.builder import LayoutBuilder
 from compiler.targets.k230.layout.slots import NCHW, Placed
 from compiler.targets.k230.ops.declaration import KpuOp
@@ -114,10 +114,31 @@ class Pool(Layer):
         return [window_needs(box, shapes[0], self.strides, self.pads, self.window)]
 
     def cycles(self, shapes: Sequence[Shape], result: Shape) -> int:
-        return _cycles(result, self.window)
+        return sum(_cycles(shape, pool.window) for pool, shape in self._stages(shapes[0], result))
+
+    def _stages(self, source: Shape, result: Shape) -> list[tuple[Pool, Shape]]:
+        """With the shapes of their results. The max of a 5x5 window is that of its rows' maxima: 10 reads, not 25."""
+        (rows, columns), (down, across) = self.window, self.strides
+        middle = (*result[:2], min((result[2] - 1) * down + rows, source[2]), result[3])
+        beats = timing.beats(math.prod(middle[:3]), middle[3] * self.dtype.itemsize)
+        apart = max(_cycles(middle, (1, columns)), beats) + max(_cycles(result, (rows, 1)), beats)
+        if self.kind == "mean" or apart >= _cycles(result, self.window):
+            return [(self, result)]
+        first = replace(self, window=(1, columns), strides=(1, across), pads=((0, 0), self.pads[1]))
+        second = replace(self, window=(rows, 1), strides=(down, 1), pads=(self.pads[0], (0, 0)))
+        return [(first, middle), (second, result)]
 
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
-        (x,), (rows, columns) = sources, self.window
+        (x,), (shape,) = sources, shapes
+        *before, (last, _) = self._stages(x.shape, target.shape)
+        for first, _ in before:
+            middle = new_view("transient", self.dtype, (*x.shape[:3], target.shape[3]), self.row_bytes)
+            first._step(program, (*self.needs(box, shapes)[0][:3], box[3]), [shape], x, middle)
+            x, shape, box = middle, (*shape[:3], target.shape[3]), (*box[:3], range(target.shape[3]))
+        last._step(program, box, [shape], x, target)
+
+    def _step(self, program: Program, box: Box, shapes: Sequence[Shape], x: View, target: View) -> None:
+        rows, columns = self.window
         spans = [window_span(box[2 + a], self.strides[a], self.pads[a][0], self.window[a]) for a in (0, 1)]
         pads = overhang(spans, self.needs(box, shapes)[0][2:])
         function, fill = {
@@ -136,7 +157,7 @@ class Pool(Layer):
             ("mfu_pdp1_conf_quant", half_bits(1), 0, QUANT_TYPES[target.dtype.name], 0),
             ("mfu_pdp1_compute", target.address, x.address, x.shape),
         )
-        cycles = timing.mfu_step(self.cycles(shapes, target.shape), x.beats(), target.beats())
+        cycles = timing.mfu_step(_cycles(target.shape, self.window), x.beats(), target.beats())
         program.add(Task("mfu", instructions, cycles, "mfu"), [("mfu", x)], target)
 
     @property

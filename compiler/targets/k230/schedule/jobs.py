@@ -1,7 +1,7 @@
 """Tasks as a graph: what may run in any order, and how urgent each part is.
 
 A job is one task, or all the passes of one tile, which nothing on the PU may interrupt. Its urgency is the length of
-the longest chain of jobs from its start to the function's end, known as the critical path or bottom level.
+the longest chain of jobs from its end to the function's, known as the critical path.
 """
 
 from __future__ import annotations
@@ -55,8 +55,7 @@ def jobs_of(tasks: Sequence[Task]) -> list[Job]:
         jobs.append(job)
         members = []
     for job in reversed(jobs):
-        job.urgency += job.cycles
         for other in job.needs:
             other.users.append(job)
-            other.urgency = max(other.urgency, job.urgency)
+            other.urgency = max(other.urgency, job.urgency + job.cycles)
     return jobs
