@@ -34,7 +34,7 @@ def test_the_reports_accuracy_is_the_simulators(options):
     got, want = np.concatenate(list(map(Executor(result.kmodel).run, inputs))), onnx_runtime(model.data, inputs)
     assert (
         relative_error([got], [np.concatenate(want)]) < 1.2 * output["error"]
-    )  # the report's is from two samples that set no range
+    )
     assert output["error"] < 0.06
 
 
