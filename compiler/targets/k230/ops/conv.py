@@ -139,9 +139,11 @@ def filter_cycles(node: Node, image: Node, wide: bool) -> float:
     if not wide and inputs == 1 and groups == outputs > 1 and max(rows, columns) <= hw.PDP0_KERNEL:
         return images * blocks * PDP0_OVERHEAD * timing.pdp0_step(pixels, hw.PDP0_KERNEL**2, pixels)
     passes = max(blocks, -(-groups * inputs // hw.PU_INPUTS)) if groups > 1 else blocks
-    stacks = stacks_of(inputs, rows) if image is node and groups == node["dilations"][0] == 1 else []
-    kernel_rows = inputs // hw.PU_INPUTS * rows + len(stacks) if stacks else -(-inputs // hw.PU_INPUTS) * rows
-    return images * passes * (1 + wide) * timing.pu_pass(pixels, hw.PU_OUTPUTS, kernel_rows * columns)
+    stacks, levels = stacks_of(inputs, rows, columns)
+    taps = -(-inputs // hw.PU_INPUTS) * rows * columns
+    if stacks and image is node and groups == node["dilations"][0] == 1 and (rows > 1 or node["strides"] == (1, 1)):
+        taps += len(stacks) * -(-rows * columns // levels) - rows * columns
+    return images * passes * (1 + wide) * timing.pu_pass(pixels, hw.PU_OUTPUTS, taps)
 
 
 def lower_filter(kind: type[Filtered], build: LayerBuilder, node: Node, out: Format) -> Node:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from compiler.ir.graph import Node
 from compiler.ir.types import F16
 from compiler.targets.k230 import timing
+from compiler.targets.k230.ops.conv_phases import in_phases
 from compiler.targets.k230.ops.conv_stages import ConvDepthwise, ConvTable, feeds_pdp0, fits_pdp0
 from compiler.targets.k230.partition.regions import Region
 from compiler.targets.k230.units.act1 import IDENTITY, Elementwise
@@ -20,6 +21,8 @@ from compiler.targets.k230.units.layer import Layer
 
 LEAST_BUS_PRICE = 0.5
 """Of a cycle of DDR, in cycles of computing. Even where loads are hidden, larger weights make a larger kmodel."""
+LEAST_GAIN = 0.1
+"""Of a layer's time, for a way that adds steps between it and its readers."""
 
 
 class Step(NamedTuple):
@@ -46,7 +49,20 @@ def steps_of(region: Region, users: Counter[Node]) -> dict[Node, Step]:
                 fused, source = ConvDepthwise.of(first, layer, node.name), [before.operands[0].type.fixed_shape]
                 if fused.cycles(source, node.type.fixed_shape) <= first.cycles(source, x.type.fixed_shape) + cycles:
                     steps[node] = Step(fused, before.name, steps.pop(x).operands)
-    return steps
+    return {node: _widened(node, step, bus_price) for node, step in steps.items()}
+
+
+def _widened(node: Node, step: Step, bus_price: float) -> Step:
+    """A convolution with few outputs may do better in phases."""
+    layer, shapes, result = step.layer, [x.type.fixed_shape for x in step.operands], node.type.fixed_shape
+    if not isinstance(layer, Conv | ConvTable) or isinstance(layer, ConvDepthwise):
+        return step
+
+    def cost(way: Layer) -> float:
+        return way.cycles(shapes, result) + bus_price * timing.on_bus(way.constant_bytes)
+
+    best = min(in_phases(layer, result), key=cost, default=None)
+    return step._replace(layer=best) if best and cost(best) < (1 - LEAST_GAIN) * cost(layer) else step
 
 
 def _is_curve(node: Node) -> bool:

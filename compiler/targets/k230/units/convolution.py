@@ -26,7 +26,7 @@ from compiler.targets.k230.units.filters import Filter, Piece
 from compiler.targets.k230.units.layer import clip, overhang, window_needs, window_span
 from compiler.targets.k230.units.passes import Fill, Filtered, Site, Stack, TileMaker
 from compiler.targets.k230.units.pu import Window
-from compiler.targets.k230.units.tiling import Problem, best_tiling
+from compiler.targets.k230.units.tiling import Problem, Stacks, best_tiling
 
 REREAD_BLOCKS = 4
 """Each block of outputs reads the whole input. From this many on, it pays to close the gaps between its rows first."""
@@ -49,16 +49,18 @@ class Conv(Filtered):
         problem = self.problem(shapes[0], result, (shapes[0][3], result[3]), curve)
         return result[0] * len(self.filter.block_outputs) * best_tiling(problem).cycles
 
-    @property
+    @cached_property
     def packed(self) -> Filter:
-        """Stacked 16-bit channels are read as bytes, which doubles the stride."""
+        if self.filter.weights.shape[2] == 1:
+            return self.filter.stacked if self.strides == (1, 1) else self.filter  # else the copies outweigh the gain
+        # Stacked 16-bit channels are read as bytes, which doubles the stride.
         return self.filter.stacked if self.strides[1] * self.input_dtype.itemsize <= hw.MAX_STRIDE else self.filter
 
     @cached_property
     def _stack_pieces(self) -> list[Piece]:
-        """A row of the kernel. With the two bytes of each value side by side, its taps are not neighbours."""
-        (rows, columns), single = self.filter.weights.shape[2:], self.dilations[1] > 1 or self.input_dtype.itemsize > 1
-        parts = pieces(range(columns), 1 if single else hw.MAX_KERNEL_COLUMNS)
+        """A level's taps. With the two bytes of each value side by side, they are not neighbours."""
+        rows, single = self.filter.weights.shape[2], self.dilations[1] > 1 or self.input_dtype.itemsize > 1
+        parts = pieces(range(self.packed.stack_taps), 1 if single or rows == 1 else hw.MAX_KERNEL_COLUMNS)
         return [(range(rows), part, part.start) for part in parts]
 
     def problem(self, source: Shape, result: Shape, dense: Pair, curve: np.dtype | None) -> Problem:
@@ -75,14 +77,17 @@ class Conv(Filtered):
             runs=sum(lanes.depth for lanes in filter.lanes),
             taps=filter.taps,
             pieces=len(filter.pieces),
-            stacks=tuple(map(len, filter.stacks)),
-            stack_pieces=len(self._stack_pieces),
+            stacks=self._stacks() if filter.stacks else Stacks(),
             planes=len(self.planes),
             input_bytes=self.input_dtype.itemsize,
             output_bytes=(curve or self.dtype).itemsize,
             outputs=len(outputs),
             stage="table" if curve else "",
         )
+
+    def _stacks(self) -> Stacks:
+        filter = self.packed
+        return Stacks(tuple(map(len, filter.stacks)), filter.levels, filter.stack_taps, len(self._stack_pieces))
 
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
         for tile, out in self.tiles(program, box, shapes[0], sources[0], target):
@@ -152,10 +157,13 @@ class Conv(Filtered):
     def _stack(self, program: Program, plane: View, area: Sequence[range], held: Box, each_piece: bool) -> Stack:
         """The PU cannot pad stacked rows, so a tile at the top or bottom reads a padded copy of its patch."""
         rows, columns = self._spans(area, whole(self.filter.weights.shape[2:]))
+        if self.filter.weights.shape[2] == 1:
+            return self._shifted_stack(program, plane, rows, columns, held)
         real = clip(rows, held[0]), clip(columns, held[1])
         patch = plane((range(1), range(self.packed.stacks[0].start, plane.shape[1]), *relative(real, held)))
         if real[0] != rows or not patch.as_bytes().layout():
-            patch = _padded(program, patch, real[0].start - rows.start, len(rows), self.input_zero)
+            bare, patch = patch, new_view("transient", patch.dtype, (*patch.shape[:2], len(rows), patch.shape[3]))
+            _copy_padded(program, bare, patch, 2, real[0].start - rows.start, self.input_zero)
         size, fills = self.input_dtype.itemsize, []
         for down, across, passes in self.fills(self._stack_pieces, area, (rows, real[1]), each_piece):
             stacked = []
@@ -163,7 +171,31 @@ class Conv(Filtered):
                 shape, pads = (len(area[0]), (span - 1) * size + 1), tuple(pad * size for pad in pads)
                 stacked.append((tap, (1, width), Window(start * size, shape, pads, (1, stride * size))))
             fills.append(Fill(down, range(across.start * size, across.stop * size), stacked))
-        return Stack(patch.as_bytes(), fills)
+        return Stack(patch.as_bytes(), self.strides[0], fills)
+
+    def _shifted_stack(self, program: Program, plane: View, rows: range, columns: range, held: Box) -> Stack:
+        """For a kernel of one row, each level is a copy of the patch that starts one tap further along."""
+        filter, gap, size = self.packed, self.dilations[1], self.input_dtype.itemsize
+        levels, results = filter.levels, len(columns) - self.extent[1] + 1
+        source = plane(
+            (
+                range(1),
+                range(filter.stacks[0].start, plane.shape[1]),
+                *relative((rows,), held[:1]),
+                range(plane.shape[3]),
+            )
+        )
+        width = results + (filter.stack_taps - 1) * levels * gap
+        patch = new_view("transient", source.dtype, (*source.shape[:2], len(rows) * levels, width))
+        for level in range(levels):
+            own = patch._replace(offset=level * width, shape=(*source.shape[:3], width))
+            own = own._replace(strides=(*patch.strides[:2], levels * width, 1))
+            _copy_padded(program, source, own, 3, held[1].start - columns.start - level * gap, self.input_zero)
+        window = Window(0, (len(rows), (results - 1) * size + 1), strides=(1, size))
+        starts = (tap * levels * gap * size for tap in range(filter.stack_taps))
+        every = range(patch.shape[2])
+        fills = [Fill(every, range(at, at + results * size), [(tap, (1, 1), window)]) for tap, at in enumerate(starts)]
+        return Stack(patch.as_bytes(), levels, fills)
 
 
 def _has_short_rows(view: View) -> bool:
@@ -171,10 +203,15 @@ def _has_short_rows(view: View) -> bool:
     return view.shape[2] > 1 and view.strides[2] > row and 2 * row * view.itemsize < hw.LINE_BYTES
 
 
-def _padded(program: Program, patch: View, above: int, rows: int, zero: int) -> View:
-    images, channels, real, columns = whole(patch.shape)
-    padded = new_view("transient", patch.dtype, (*patch.shape[:2], rows, len(columns)))
-    copy(program, patch, padded((images, channels, range(above, above + len(real)), columns)))
-    for span in filter(None, (range(above), range(above + len(real), rows))):
-        fill(program, patch((images, channels, range(1), columns)), padded((images, channels, span, columns)), zero)
-    return padded
+def _copy_padded(program: Program, source: View, target: View, axis: int, at: int, zero: int) -> None:
+    """Along `axis`, `source` starts at position `at` of `target`, or before it. The rest of `target` gets `zero`."""
+
+    def part(view: View, span: range) -> View:
+        return view([span if a == axis else range(size) for a, size in enumerate(view.shape)])
+
+    every = range(target.shape[axis])
+    real = clip(range(at, at + source.shape[axis]), every)
+    if real:
+        copy(program, part(source, range(real.start - at, real.stop - at)), part(target, real))
+    for span in filter(None, (range(real.start), range(real.stop, every.stop)) if real else (every,)):
+        fill(program, part(source, range(1)), part(target, span), zero)

@@ -27,19 +27,26 @@ MAX_BLOCK_BYTES = 384 << 10
 """A pass takes fewer than 32 output channels if their weights would exceed this."""
 LEAST_STACKING_GAIN = 0.04
 """Of a layer's taps. A smaller saving is lost again on the padded copies and on one more load."""
+FEWEST_SHIFTS = 3
+"""Each stacked column costs a copy of its channels, so they are no more than will fill the lanes."""
 _LANES = hw.PU_INPUTS
 
 Piece = tuple[range, range, int]
 """Rows and columns of the kernel that one pass takes, and the taps that are packed before them."""
 
 
-def stacks_of(inputs: int, rows: int) -> list[range]:
-    """The input channels past the last whole run, in stacks that each fill the lanes. None if that saves too little."""
+def stacks_of(inputs: int, rows: int, columns: int) -> tuple[list[range], int]:
+    """The input channels past the last whole run, in stacks that each fill the lanes, and the taps that one stacks.
+
+    Those are the kernel's rows or, if it has only one, some neighbouring columns. No stacks if they save too little.
+    """
     left = range(inputs - inputs % _LANES, inputs)
-    if not left or rows > _LANES:
-        return []
-    stacks = pieces(left, even_size(len(left), _LANES // rows))
-    return stacks if rows - len(stacks) >= LEAST_STACKING_GAIN * rows * -(-inputs // _LANES) else []
+    depth = rows if rows > 1 else min(max(_LANES // max(len(left), 1), FEWEST_SHIFTS), columns)
+    if not left or depth > _LANES:
+        return [], 0
+    stacks, taps = pieces(left, even_size(len(left), _LANES // depth)), rows * columns
+    saved = taps - len(stacks) * -(-taps // depth)
+    return (stacks, depth) if saved >= LEAST_STACKING_GAIN * taps * -(-inputs // _LANES) else ([], 0)
 
 
 class Block(NamedTuple):
@@ -86,7 +93,9 @@ class Filter:
     shares_passes: bool = True
     """Small groups go side by side."""
     stacks: tuple[range, ...] = ()
-    """Input channels that are in no run. In a stack of n, lane `ky * n + c` holds kernel row ky of its channel c."""
+    """Input channels that are in no run. In a stack of n, lane `j * n + c` holds level j of its channel c."""
+    levels: int = 0
+    """Of a stack. Level j is row j of the kernel or, if it has one row, the columns j, j + levels, and so on."""
 
     def centred(self) -> np.ndarray:
         return self.weights.astype(F32) - self.zeros.astype(F32)[:, None, None, None]
@@ -107,6 +116,10 @@ class Filter:
     @cached_property
     def taps(self) -> int:
         return self.weights.shape[2] * self.weights.shape[3]
+
+    @property
+    def stack_taps(self) -> int:
+        return -(-self.taps // self.levels)
 
     @cached_property
     def _wide_runs(self) -> int:
@@ -172,11 +185,16 @@ class Filter:
         return runs.transpose(0, 4, 1, 3, 2), narrow
 
     def _packed_stacks(self) -> np.ndarray:
-        """Its taps are the kernel's columns, for one stack after another."""
-        count, _, rows, columns = self.weights.shape
+        """Its taps are those of one level, for one stack after another."""
+        (count, _, rows, width), columns, first = self.weights.shape, self.stack_taps, self.stacks[0].start
+        weights = self.weights[:, first:]
+        if rows == 1:
+            rows, padded = self.levels, np.empty((*weights.shape[:2], self.levels * columns), weights.dtype)
+            padded[:, :, :width], padded[:, :, width:] = weights[:, :, 0], self.zeros[:, None, None]
+            weights = padded.reshape(count, -1, columns, rows).swapaxes(2, 3)
         lines = np.zeros((count, len(self.stacks), columns, rows * len(self.stacks[0])), self.weights.dtype)
         for number, stack in enumerate(self.stacks):
-            own = self.weights[:, stack.start : stack.stop].transpose(0, 3, 2, 1)
+            own = weights[:, stack.start - first : stack.stop - first].transpose(0, 3, 2, 1)
             lines[:, number, :, : rows * len(stack)] = own.reshape(count, columns, -1)
         return lines.view(U8).reshape(count, -1, lines.shape[3], lines.itemsize).transpose(0, 3, 1, 2)
 
@@ -202,7 +220,7 @@ class Filter:
         start, runs, taps = chunk.weights, self._wide_runs, self.taps
         if run >= runs:
             start, run, runs = chunk.blob.narrow_start, run - runs, len(self.stacks) or 1
-            taps = self.weights.shape[3] if self.stacks else taps
+            taps = self.stack_taps if self.stacks else taps
         pitch = self.weights.itemsize * runs * taps * _LANES
         start += block.row * pitch + ((plane * runs + run) * taps + tap) * _LANES
         unsigned = self.weights.dtype == U8 or (self.weights.dtype == I16 and plane == 0)
@@ -211,9 +229,9 @@ class Filter:
     @cached_property
     def stacked(self) -> Filter:
         """The same filter with its last channels in stacks, if that is possible and pays."""
-        plain = self.groups == 1 and not self.single_taps[0]
-        stacks = stacks_of(*self.weights.shape[1:3]) if plain else []
-        return replace(self, stacks=tuple(stacks)) if stacks else self
+        stacks, levels = stacks_of(*self.weights.shape[1:])
+        plain = self.groups == 1 and not (self.single_taps[0] and self.weights.shape[2] > 1)
+        return replace(self, stacks=tuple(stacks), levels=levels) if plain and stacks else self
 
 
 def identity_filter(channels: int, width: int, zero: int) -> Filter:

@@ -33,7 +33,9 @@ class Stack(NamedTuple):
     """What a tile's stacked channels read."""
 
     patch: View
-    """As bytes, with its padding above and below."""
+    """As bytes. Its rows are the levels, padding included."""
+    stride: int
+    """From the first level of one result row to that of the next."""
     fills: list[Fill]
 
 
@@ -145,7 +147,7 @@ class TileMaker(NamedTuple):
         for run, channels in enumerate(stacks, first_run):
             own = range(channels.start - stacks[0].start, channels.stop - stacks[0].start)
             for rows, columns, passes in stack.fills:
-                tile.load(stack.patch((range(1), own, rows, columns)), self._unseen, (conv.strides[0], conv.extent[0]))
+                tile.load(stack.patch((range(1), own, rows, columns)), self._unseen, (stack.stride, conv.packed.levels))
                 for (tap, kernel, window), plane in product(passes, planes):
                     tile.multiply(
                         conv.packed.for_pass(chunk, at, block, run, plane.weights, tap, kernel), window, plane

@@ -26,6 +26,17 @@ WIDTHS_TRIED = 10
 """Of those that fit. They span a factor of seven."""
 
 
+class Stacks(NamedTuple):
+    """Further loads, which have several taps of each channel side by side on the lanes."""
+
+    channels: tuple[int, ...] = ()
+    """Of each."""
+    levels: int = 1
+    taps: int = 0
+    pieces: int = 0
+    """Into which the taps of one level are cut."""
+
+
 class Problem(NamedTuple):
     size: Pair
     """Of the result, after any second stage."""
@@ -48,9 +59,7 @@ class Problem(NamedTuple):
     input_bytes: int
     output_bytes: int
     outputs: int
-    stacks: tuple[int, ...] = ()
-    """The channels of each further load, which has the kernel's rows side by side on the lanes."""
-    stack_pieces: int = 1
+    stacks: Stacks = Stacks()
     stage: str = ""
     """What reads the tile from PSUM: "table", "pdp0", or nothing."""
     stage_window: tuple[Pair, Pair, Pair] = ((1, 1), (1, 1), (hw.MAX_DIM, hw.MAX_DIM))
@@ -80,17 +89,17 @@ def _tile_cycles(p: Problem, size: Pair, each_piece: bool) -> int | None:
     loaded, pixels = _covered(computed, p.strides, p.extents[each_piece], p.source), computed[0] * computed[1]
     if pixels > (hw.PSUM_HALF_PIXELS if p.stage else hw.PSUM_PIXELS):
         return None
-    if max(loaded[0] * bool(p.runs), computed[0] * bool(p.stacks)) * loaded[1] * p.input_bytes > hw.L1_BYTES:
+    stacks, shifted = p.stacks, p.extents[0][0] == 1
+    stacked = computed[0], computed[1] if shifted else loaded[1]
+    if max(math.prod(loaded) * bool(p.runs), math.prod(stacked) * bool(stacks.channels)) * p.input_bytes > hw.L1_BYTES:
         return None
     loads = (p.pieces if each_piece else 1) * timing.l1_load(_beats(p.lanes, loaded, p.dense[0], p.input_bytes))
     passes = p.planes * (timing.pu_pass(pixels, p.outputs, p.taps) + (p.pieces - 1) * timing.STEP_CYCLES)
     pu, results = p.runs * max(passes, loads), size[0] * size[1]
-    for channels in p.stacks:
-        rows = p.extents[0][0]
-        beats = _beats(channels, ((computed[0] - 1) * p.strides[0] + rows, loaded[1]), p.dense[0], p.input_bytes)
-        loads = timing.l1_load(beats * computed[0] * rows // ((computed[0] - 1) * p.strides[0] + rows))
-        passes = timing.pu_pass(pixels, p.outputs, p.taps // rows) + (p.stack_pieces - 1) * timing.STEP_CYCLES
-        pu += max(p.planes * passes, loads * (p.stack_pieces if each_piece else 1))
+    for channels in stacks.channels:
+        loads = timing.l1_load(_beats(channels, (stacked[0] * stacks.levels, stacked[1]), p.dense[0], p.input_bytes))
+        passes = timing.pu_pass(pixels, p.outputs, stacks.taps) + (stacks.pieces - 1) * timing.STEP_CYCLES
+        pu += max(p.planes * passes, loads * (stacks.pieces if each_piece or shifted else 1))
     store = _beats(p.outputs, size, p.dense[1], p.output_bytes)
     if p.stage == "table":
         return max(pu, store, timing.mfu_work(results * p.outputs)) + TILE_CYCLES
