@@ -184,6 +184,10 @@ def shape_of(box: Box) -> Shape:
     return tuple(map(len, box))
 
 
+def with_side(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
 def relative(box: Box, outer: Box) -> Box:
     return tuple(range(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
 

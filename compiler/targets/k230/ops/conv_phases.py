@@ -13,11 +13,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from compiler.ir.ops.layout import with_axis
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.program import Program
-from compiler.targets.k230.emit.views import Box, Shape, View, boxes, even_size, new_view, relative, round_up, whole
+from compiler.targets.k230.emit.views import (
+    Box,
+    Shape,
+    View,
+    boxes,
+    even_size,
+    new_view,
+    relative,
+    round_up,
+    whole,
+    with_side,
+)
 from compiler.targets.k230.ops.conv_stages import ConvTable
 from compiler.targets.k230.ops.transpose import Transpose
 from compiler.targets.k230.units.act1 import copy
@@ -44,9 +54,8 @@ def in_phases(layer: Conv | ConvTable, result: Shape) -> list[Phased]:
             and result[axis] % count == run * dtype.itemsize % hw.LINE_BYTES == 0
         ):
             wider = _with_phases(conv, axis, count)
-            ways.append(
-                Phased(layer, replace(layer, conv=wider) if isinstance(layer, ConvTable) else wider, axis, count)
-            )
+            staged = replace(layer, conv=wider) if isinstance(layer, ConvTable) else wider
+            ways.append(Phased(layer, staged, axis, count))
     return ways
 
 
@@ -54,7 +63,7 @@ def _with_phases(conv: Conv, axis: int, count: int) -> Conv:
     """Output `c * count + p` is phase p of channel c."""
     filter, stride = conv.filter, conv.strides[axis - 2]
     outputs, *rest = shape = filter.weights.shape
-    kernel = with_axis(tuple(rest), axis - 1, shape[axis] + (count - 1) * stride)
+    kernel = with_side(tuple(rest), axis - 1, shape[axis] + (count - 1) * stride)
     weights = np.empty((outputs, count, *kernel), filter.weights.dtype)
     weights[...] = filter.zeros.reshape(-1, 1, 1, 1, 1)
     for phase in range(count):
@@ -80,15 +89,15 @@ class Phased(Layer):
         return self.plain.needs(box, shapes)
 
     def granule(self, result: Shape) -> Shape:
-        return with_axis(self.plain.granule(result), self.axis, self.count)
+        return with_side(self.plain.granule(result), self.axis, self.count)
 
     @property
     def constant_bytes(self) -> int:
         return self.wider.constant_bytes
 
     def cycles(self, shapes: Sequence[Shape], result: Shape) -> int:
-        shape = with_axis(result, self.axis, result[self.axis] // self.count)
-        computing = self.wider.cycles(shapes, with_axis(shape, 1, result[1] * self.count))
+        shape = with_side(result, self.axis, result[self.axis] // self.count)
+        computing = self.wider.cycles(shapes, with_side(shape, 1, result[1] * self.count))
         return round(computing + timing.EXPOSED * timing.mfu_work(math.prod(result)))
 
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
@@ -96,6 +105,7 @@ class Phased(Layer):
         wide = [box[0], range(len(box[1]) * count), *box[2:]]
         wide[self.axis] = range(span.start // count, span.stop // count)
         pixels = MFU_GRAIN // (len(wide[1]) * target.itemsize)
+        pixels = min(pixels, max(len(wide[2]) * len(wide[3]) // 2, hw.PSUM_HALF_PIXELS // count))  # to overlap
         width = round_up(even_size(len(wide[3]), pixels), hw.LINE_BYTES)
         height = even_size(len(wide[2]), max(pixels // min(width, len(wide[3])), 1))
         for part in boxes(tuple(wide), (1, len(wide[1]), height, width)):

@@ -26,14 +26,17 @@ from compiler.targets.k230.emit.views import (
     round_up,
     shape_of,
     whole,
+    with_side,
 )
 from compiler.targets.k230.schedule.plan import Work
-from compiler.targets.k230.units.act1 import copy
+from compiler.targets.k230.units.act1 import STEP_ELEMENTS, copy
 
 MAX_SIDE = 60_000
 """Of what a band reads or writes, so that a stride register can describe it, aligned or not."""
 ROW_CUT, COLUMN_CUT = 0.85, 1.1
 """Tie-breakers on a cut's traffic. Rows suit the convolutions around it; a cut across columns shortens every run."""
+SMALL_RESULTS = 2048, STEP_ELEMENTS
+"""Elements. A result of this size would be one step; it is halved, so that one half is stored during the other."""
 
 
 class DoesNotFit(Exception):
@@ -133,12 +136,14 @@ class Group:
         size, last = self.target.shape, self.works[-1].layer
         granule = last.granule(size)
         grain = last.grain if len(self.works) == 1 else math.inf
+        if self.target.buffer.in_ddr and last.any_strides and SMALL_RESULTS[0] <= self.target.size <= SMALL_RESULTS[1]:
+            grain = self._load(size).touched * 0.6
         reloaded = self.constant_bytes if self.constant_bytes > room else 0
         load, cut = self._load(size), None
         while load.overlong or load.held > room or load.touched > grain:
             options: list[tuple[int, float, int, int, Shape, Load]] = []
             for axis in 0, 2, 1, 3:
-                smaller = _with_side(size, axis, round_up(-(-size[axis] // 2), granule[axis]))
+                smaller = with_side(size, axis, round_up(-(-size[axis] // 2), granule[axis]))
                 if smaller[axis] < size[axis] and (new := self._load(smaller)) < load:
                     many_tiles = size[2] * size[3] > hw.PSUM_PIXELS
                     favour = ROW_CUT if axis == 2 and many_tiles else COLUMN_CUT if axis == 3 else 1
@@ -154,7 +159,7 @@ class Group:
             # The last halving may have overshot, and a halo costs less on a longer band.
             most = size[cut] * room // load.held // granule[cut] * granule[cut]
             if most > size[cut]:
-                longer = _with_side(size, cut, round_up(even_size(self.target.shape[cut], most), granule[cut]))
+                longer = with_side(size, cut, round_up(even_size(self.target.shape[cut], most), granule[cut]))
                 if longer[cut] < self.target.shape[cut] and self._load(longer)[:2] <= (0, room):
                     return longer
         return size
@@ -193,10 +198,6 @@ class Group:
 
 def _needs(work: Work, box: Box) -> list[Box]:
     return work.layer.needs(box, [view.shape for view in work.sources])
-
-
-def _with_side(size: Shape, axis: int, length: int) -> Shape:
-    return (*size[:axis], length, *size[axis + 1 :])
 
 
 def _hull(a: Box, b: Box) -> Box:

@@ -11,7 +11,7 @@ gets lanes of its own, and 8 channels of a 3x3 kernel take 3 taps rather than 9.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,6 +30,8 @@ from compiler.targets.k230.units.tiling import Problem, Stacks, best_tiling
 
 REREAD_BLOCKS = 4
 """Each block of outputs reads the whole input. From this many on, it pays to close the gaps between its rows first."""
+SHIFTED_EXTENT = 128
+"""Of a kernel of one row. With a longer one, or with a stride, copying its stacks takes longer than they save."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +54,7 @@ class Conv(Filtered):
     @cached_property
     def packed(self) -> Filter:
         if self.filter.weights.shape[2] == 1:
-            return self.filter.stacked if self.strides == (1, 1) else self.filter  # else the copies outweigh the gain
+            return self.filter.stacked if self.strides == (1, 1) and self.extent[1] <= SHIFTED_EXTENT else self.filter
         # Stacked 16-bit channels are read as bytes, which doubles the stride.
         return self.filter.stacked if self.strides[1] * self.input_dtype.itemsize <= hw.MAX_STRIDE else self.filter
 
@@ -101,7 +103,9 @@ class Conv(Filtered):
         if filter.folds and len(filter.block_outputs) >= REREAD_BLOCKS and _has_short_rows(source):
             gapped, source = source, new_view("transient", source.dtype, source.shape)
             copy(program, gapped, source)
-        sites = list(self._sites(program, box, shape, source, target, curve))
+        sites: Iterable[Site] = self._sites(program, box, shape, source, target, curve)
+        if len(filter.chunks) > 1:  # else a site's copies need only last as long as its tiles
+            sites = list(sites)
         for chunk in filter.chunks:
             for site in sites:
                 at = program.constant(chunk.blob)
@@ -177,14 +181,8 @@ class Conv(Filtered):
         """For a kernel of one row, each level is a copy of the patch that starts one tap further along."""
         filter, gap, size = self.packed, self.dilations[1], self.input_dtype.itemsize
         levels, results = filter.levels, len(columns) - self.extent[1] + 1
-        source = plane(
-            (
-                range(1),
-                range(filter.stacks[0].start, plane.shape[1]),
-                *relative((rows,), held[:1]),
-                range(plane.shape[3]),
-            )
-        )
+        channels = range(filter.stacks[0].start, plane.shape[1])
+        source = plane((range(1), channels, *relative((rows, held[1]), held)))
         width = results + (filter.stack_taps - 1) * levels * gap
         patch = new_view("transient", source.dtype, (*source.shape[:2], len(rows) * levels, width))
         for level in range(levels):
