@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from compiler.collector import without_collection
 from compiler.egraph import ENode, Limits, extract, saturate, to_dot
 from compiler.ir.graph import Graph
 from compiler.ir.ops.intervals import Range
@@ -39,19 +38,7 @@ class Optimised:
     """The given ranges, under the names of the tensors that they now hold for."""
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """An e-graph only grows, so Python's collector would walk a large one again and again for nothing."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_without_collection()
+@without_collection()
 def optimise(
     graph: Graph,
     dump: Callable[[str, str], None] | None = None,

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from compiler.collector import without_collection
 from compiler.ir.types import U8, TensorType
 from compiler.kmodel import KpuFunction
 from compiler.targets.k230 import hardware as hw
@@ -62,6 +63,7 @@ class Compiled:
     usage: dict[str, Usage]
 
 
+@without_collection()
 def compile_region(region: Region, rdata: Rdata, serial: bool, merge: Merge) -> Compiled:
     """If tensors spill, the function has one more output, which serves as scratch. Raises DoesNotFit."""
     inputs = tuple(x.inputs[0].type if x.op == "to_kpu" else x.type for x in region.inputs)
