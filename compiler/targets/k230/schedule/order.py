@@ -13,12 +13,15 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 from heapq import heappop, heappush
+from itertools import accumulate
 from typing import NamedTuple
 
 from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.task import Task
 from compiler.targets.k230.schedule.jobs import Job, jobs_of
 
+OPENING_BYTES = 2 << 10
+"""Of the first layers' constants. They go before the input, so that its first rows need not wait for them."""
 _UNITS = "pu", "pdp0", "act1", "mfu", "ai2d", "load", "store"
 """Of two that can start at the same time, the earlier goes first."""
 _PRESSING = 1 << 60
@@ -99,6 +102,9 @@ class _Dispatcher:
         """Tiles in PSUM whose readers are not yet placed."""
         self._in_psum: dict[int, Job] = {}
         """By offset, the reader of the last tile there."""
+        constants = [job for job in jobs if job.last.loads_constant]
+        for job, loaded in zip(constants, accumulate(job.last.ddr_bytes for job in constants), strict=True):
+            job.urgency += _PRESSING * (loaded <= OPENING_BYTES)
         for job in jobs:
             if not job.needs:
                 self._offer(job)

@@ -12,7 +12,7 @@ gets lanes of its own, and 8 channels of a 3x3 kernel take 3 taps rather than 9.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +20,7 @@ import numpy as np
 from compiler.ir.ops.convolution import Pair, correlate
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.emit.program import Program
-from compiler.targets.k230.emit.views import Box, Shape, View, new_view, pieces, relative, shape_of, whole
+from compiler.targets.k230.emit.views import Box, Shape, View, new_view, pieces, relative, shape_of, whole, with_side
 from compiler.targets.k230.units.act1 import copy, fill
 from compiler.targets.k230.units.filters import Filter, Piece
 from compiler.targets.k230.units.layer import clip, overhang, window_needs, window_span
@@ -99,8 +99,17 @@ class Conv(Filtered):
         self, program: Program, box: Box, shape: Shape, source: View, target: View, curve: np.dtype | None = None
     ) -> Iterator[tuple[TileMaker, View]]:
         """Each tile and its part of `target`, chunk by chunk, so that each weight is loaded once."""
-        filter = self.packed
-        if filter.folds and len(filter.block_outputs) >= REREAD_BLOCKS and _has_short_rows(source):
+        filter, down = self.packed, self.strides[0]
+        if self.extent[0] == 1 < down and self.pads[0] == (0, 0):  # the rows in between need not go to L1
+            conv, rows = replace(self, strides=(1, self.strides[1])), -(-source.shape[2] // down)
+            strides = with_side(source.strides, 2, source.strides[2] * down)
+            source = source._replace(shape=with_side(source.shape, 2, rows), strides=strides)
+            yield from conv.tiles(program, box, with_side(shape, 2, -(-shape[2] // down)), source, target, curve)
+            return
+        reread = (
+            filter.taps == filter.groups == 1 and len(filter.block_outputs) >= REREAD_BLOCKS and not filter.diagonal
+        )
+        if not source.layout() or (reread and _has_short_rows(source)):
             gapped, source = source, new_view("transient", source.dtype, source.shape)
             copy(program, gapped, source)
         sites: Iterable[Site] = self._sites(program, box, shape, source, target, curve)
