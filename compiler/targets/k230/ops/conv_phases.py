@@ -95,6 +95,10 @@ class Phased(Layer):
     def constant_bytes(self) -> int:
         return self.wider.constant_bytes
 
+    @property
+    def loaded_bytes(self) -> int:
+        return self.wider.loaded_bytes
+
     def cycles(self, shapes: Sequence[Shape], result: Shape) -> int:
         shape = with_side(result, self.axis, result[self.axis] // self.count)
         computing = self.wider.cycles(shapes, with_side(shape, 1, result[1] * self.count))

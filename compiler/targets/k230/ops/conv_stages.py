@@ -50,6 +50,10 @@ class ConvTable(Layer):
     def constant_bytes(self) -> int:
         return self.conv.constant_bytes
 
+    @property
+    def loaded_bytes(self) -> int:
+        return self.conv.loaded_bytes
+
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
         table = self.table.table
         table_at = program.constant(Blob(as_bytes(table)))

@@ -59,7 +59,7 @@ def _widened(node: Node, step: Step, bus_price: float) -> Step:
         return step
 
     def cost(way: Layer) -> float:
-        return way.cycles(shapes, result) + bus_price * timing.on_bus(way.constant_bytes)
+        return way.cycles(shapes, result) + bus_price * timing.on_bus(way.loaded_bytes)
 
     best = min(in_phases(layer, result), key=cost, default=None)
     return step._replace(layer=best) if best and cost(best) < (1 - LEAST_GAIN) * cost(layer) else step
@@ -76,7 +76,7 @@ def _cycles(layer: Layer, node: Node) -> int:
 
 def _bus_price(region: Region, layers: list[Node]) -> float:
     """It is dear in a function that already waits for DDR more than for its units."""
-    moved = sum(node["layer"].constant_bytes for node in layers)
+    moved = sum(node["layer"].loaded_bytes for node in layers)
     moved += sum(port.type.nbytes for port in (*region.inputs, *region.outputs))
     share = timing.on_bus(moved) / (1 + sum(_cycles(node["layer"], node) for node in layers))
     return max(share * share, LEAST_BUS_PRICE)

@@ -52,6 +52,11 @@ class Layer(ABC):
         """In the GLB."""
         return 0
 
+    @property
+    def loaded_bytes(self) -> int:
+        """What its constants take in DDR, where narrow weights have no gaps."""
+        return self.constant_bytes
+
     def __repr__(self) -> str:
         return type(self).__name__
 

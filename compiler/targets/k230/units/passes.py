@@ -84,6 +84,10 @@ class Filtered(Layer):
     def constant_bytes(self) -> int:
         return self.filter.nbytes
 
+    @property
+    def loaded_bytes(self) -> int:
+        return self.filter.weights.nbytes + len(self.filter.weights) * hw.HINGE_BYTES
+
     def granule(self, result: Shape) -> Shape:
         return 1, result[1], 1, 1
 
