@@ -16,10 +16,10 @@ def busy(compiled):
 
 
 def test_several_layers_work_on_the_top_of_an_image_while_the_rest_loads():
-    x = image(1, 24, 96, 64)
+    x = image(1, 24, 256, 24)
     (compiled,) = build(case([x], [conv(conv(conv(x, 24), 24), 1, 1)])).functions
     computing, moving = busy(compiled)
-    assert computing > 0.7 * moving and compiled.cycles < 0.7 * (computing + moving)
+    assert compiled.cycles < moving + computing / 3  # each of the two large layers is nearly half
 
 
 def test_one_part_of_an_output_is_stored_while_the_next_is_computed():

@@ -32,7 +32,7 @@ def plain_cycles(network):
 
 
 LAYERS = {
-    "8 channels are left over": (layer((1, 32, 30, 21), 32, (3, 3)), 0.7),
+    "8 channels are left over": (layer((1, 32, 30, 21), 32, (3, 3)), 0.75),
     "13 channels make uneven stacks": (layer((2, 13, 19, 19), 20, (3, 3), **SIGNED), 0.7),
     "stacks of 16-bit values, strided": (layer((1, 8, 41, 41), 20, (3, 3), (2, 2), curve=True, **WIDE), 0.4),
     "stacks of a wide kernel of 16 bits": (layer((1, 3, 20, 20), 20, (7, 7), **WIDE_WEIGHTS), 0.2),

@@ -2,6 +2,7 @@
 
 The layers write `("l2_load", target, source, shape)`, but the chip reads each operand from a register. The code is one
 straight line, so the registers serve as a cache: a value is loaded if it is not there, over the one used longest ago.
+The eight shape registers are too few for that rule, so there the one that is next needed last goes (Belady's rule).
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.emit.isa import FORMS
 from compiler.targets.k230.emit.task import Instruction
-from compiler.targets.k230.emit.views import Address
+from compiler.targets.k230.emit.views import Address, Shape
 
 ARGUMENT_SHIFT = 40
 """A resolved DDR address is its argument's number plus one, shifted by this, plus an offset."""
@@ -26,6 +27,7 @@ _OPENING = (
 SIDE_FIELD = {"mfu_act1_conf_src1": 4, "mfu_act1_conf_src2": 3, "mfu_act1_conf_deq": 4}
 """These settings exist once for each source of ACT1; this element says which."""
 _SETTINGS = {name: "l2_load_conf" if name == "l2_load_w_conf" else name for name in FORMS if "_conf" in name}
+_SHAPE_FIELDS = {name: [at for at, f in enumerate(form.fields, 1) if f.kind == "ss"] for name, form in FORMS.items()}
 
 
 def resolve(instructions: Iterable[Instruction], slots: Mapping[str, int]) -> list[Instruction]:
@@ -61,13 +63,17 @@ def _encoded(mnemonic: str, *fields: Any) -> bytes:
 
 
 class _Registers:
-    """Scalar and shape registers as caches of values; the one that was used longest ago is overwritten."""
+    """Scalar and shape registers as caches of values. `shapes` are all that will be asked for, in order."""
 
-    def __init__(self, text: bytearray) -> None:
+    def __init__(self, text: bytearray, shapes: Sequence[Shape]) -> None:
         self._text = text
         self._scalars: dict[Any, int] = {(number,): number for number in range(1, 32)}
         self._shapes: dict[Any, int] = {number: number for number in range(8)}
+        self._next_use: dict[Any, int] = dict.fromkeys(self._shapes, len(shapes) + 1)
+        self._later = _next_uses(shapes)
         self._recent: list[int] = []
+        self.in_use: list[Shape] = []
+        """The shapes of the instruction at hand."""
 
     def scalar(self, value: int) -> int:
         if not value:
@@ -105,25 +111,37 @@ class _Registers:
             word |= (value & (1 << field.width) - 1) << field.lsb
         self._text += word.to_bytes(4, "little")
 
-    def shape(self, lanes: Sequence[int]) -> int:
-        register = self._shapes.pop(lanes, None)
-        if register is None:
+    def shape(self, lanes: Shape) -> int:
+        if lanes not in self._shapes:
             if not all(0 <= lane <= hw.MAX_DIM for lane in lanes):
                 raise ValueError(f"{lanes} does not fit a shape register")
-            register, sources = self._shapes.pop(next(iter(self._shapes))), [self.scalar(lane) for lane in lanes]
-            self._emit("ss_pack_shape" if len(lanes) == 4 else "ss_pack_stride", *sources, register)
-        self._shapes[lanes] = register
-        return register
+            spare = max((held for held in self._shapes if held not in self.in_use), key=self._next_use.__getitem__)
+            self._shapes[lanes], sources = self._shapes.pop(spare), [self.scalar(lane) for lane in lanes]
+            self._emit("ss_pack_shape" if len(lanes) == 4 else "ss_pack_stride", *sources, self._shapes[lanes])
+        self._next_use[lanes] = self._later.pop()
+        self.in_use.append(lanes)
+        return self._shapes[lanes]
+
+
+def _next_uses(values: Sequence[Shape]) -> list[int]:
+    """For each, from the last to the first, the position at which it comes again."""
+    seen: dict[Shape, int] = {}
+    uses = []
+    for position in reversed(range(len(values))):
+        uses.append(seen.get(values[position], len(values)))
+        seen[values[position]] = position
+    return uses
 
 
 def assemble(code: Sequence[Instruction]) -> bytes:
     text = bytearray()
-    registers = _Registers(text)
+    registers = _Registers(text, [step[at] for step in code for at in _SHAPE_FIELDS[step[0]]])
     holders: dict[str, Callable[[Any], int]] = {"x": registers.scalar, "ss": registers.shape}
     loaders = {name: [holders.get(field.kind) for field in form.fields] for name, form in FORMS.items()}
     prefix = b""
     for mnemonic, *values in code:
         fields = [load(value) if load else value for load, value in zip(loaders[mnemonic], values, strict=True)]
+        registers.in_use.clear()
         prefix += _encoded(mnemonic, *fields)
         # A CCR prefix stands right before its step, after whatever fills that step's registers.
         if not mnemonic.startswith("ccr_"):

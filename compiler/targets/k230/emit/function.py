@@ -86,6 +86,7 @@ def compile_group(
     program = Program(rdata)
     program.constant_budget = room
     group.emit(program, room)
+    program.finish()
     return _finish(program, allocate(program.buffers, program.tasks), inputs, (output,), rdata, serial=False)
 
 
@@ -112,6 +113,7 @@ def _emit(works: Sequence[Work], rdata: Rdata, merge: Merge, budget: int, shares
     for group, resident in zip(groups, settle(groups, budget), strict=True):
         program.constant_budget = room = room_beside(resident, shares)
         group.emit(program, room)
+    program.finish()
     return program, allocate(program.buffers, program.tasks)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,6 +44,8 @@ LEAST_TRANSFERS, SHORT_TRANSFER_BYTES = 8, 16 << 10
 """A small tensor still goes in several parts, down to this size, as nothing overlaps the first load or last store."""
 CONSTANT_TASKS = 4000
 """A constant that has lain unused for this many tasks is loaded again rather than kept."""
+POOL_BYTES = 1536
+"""Of small tables that load as one."""
 EVERYTHING: Extent = (0, 1 << 62, 0, 1 << 62)
 
 
@@ -80,6 +83,14 @@ class Blob:
         return self.narrow_start + len(self.narrow) // self.lanes * hw.PU_INPUTS
 
 
+class _Pool(NamedTuple):
+    """Tables that share a load."""
+
+    buffer: Buffer
+    load: Task
+    data: bytearray
+
+
 class Program:
     def __init__(self, rdata: Rdata) -> None:
         self.tasks: list[Task] = []
@@ -92,6 +103,8 @@ class Program:
         self._open: dict[Buffer, None] = {}  # read by the PU's unfinished tile
         self._kept: dict[Blob, tuple[Buffer, int]] = {}
         self._constant_bytes = 0
+        self._tables: dict[bytes, Address] = {}
+        self._pool: _Pool | None = None
         self._half = 0
         self._strands: dict[tuple[str, bool], int] = {}
 
@@ -143,13 +156,39 @@ class Program:
         if (
             buffer is None
             or self._constant_bytes - then + blob.nbytes > self.constant_budget
-            or len(self.tasks) - buffer.last_use > CONSTANT_TASKS
+            or not self._is_recent(buffer)
         ):
             buffer = Buffer("transient", blob.nbytes, blob.nbytes)
             self._load_blob(blob, buffer)
             self._constant_bytes += blob.nbytes
         self._kept[blob] = buffer, self._constant_bytes
         return Address(buffer, 0)
+
+    def table(self, data: bytes) -> Address:
+        """Where a table of ACT1 lies. Small ones load together, as each load first waits for DDR's latency."""
+        if len(data) > POOL_BYTES // 4:
+            return self.constant(Blob(data))
+        known = self._tables.get(data)
+        if known and self._is_recent(known.buffer):
+            return known
+        if not (self._pool and self._is_recent(self._pool.buffer)) or len(self._pool.data) + len(data) > POOL_BYTES:
+            self.finish()
+            task = Task("load", (), 0, "load", loads_constant=True, strand=len(self.tasks))
+            self._pool = _Pool(Buffer("transient", POOL_BYTES, POOL_BYTES), task, bytearray())
+            self.add(task, write=self._pool.buffer)
+        self._tables[data] = Address(self._pool.buffer, len(self._pool.data))
+        self._pool.data.extend(data)
+        return self._tables[data]
+
+    def _is_recent(self, buffer: Buffer) -> bool:
+        return len(self.tasks) - buffer.last_use <= CONSTANT_TASKS
+
+    def finish(self) -> None:
+        """Completes the load of the last tables, which could not say how many they would be."""
+        if self._pool:
+            (buffer, task, data), self._pool = self._pool, None
+            task.instructions = _plain_load(Address(buffer, 0), self._rdata.address_of(bytes(data)), len(data))
+            task.cycles, task.ddr_bytes = timing.transfer(timing.beats(1, len(data))), len(data)
 
     def _load_blob(self, blob: Blob, buffer: Buffer) -> None:
         strand = len(self.tasks)
@@ -161,9 +200,8 @@ class Program:
 
         source, step = self._rdata.address_of(blob.plain), hw.MAX_DIM + 1 - hw.LINE_BYTES
         for start in range(0, len(blob.plain), step):
-            row = (1, 1, min(step, len(blob.plain) - start))
-            conf = ("l2_load_conf", row, row, "i8", "i8")
-            load(row[2], conf, ("l2_load", Address(buffer, start), source.plus(start), (1, *row)))
+            count = min(step, len(blob.plain) - start)
+            load(count, *_plain_load(Address(buffer, start), source.plus(start), count))
         source, step = self._rdata.address_of(blob.narrow), hw.MAX_WEIGHT_LOAD // hw.PU_INPUTS * blob.lanes
         for start in range(0, len(blob.narrow), step):
             count = min(step, len(blob.narrow) - start)
@@ -185,6 +223,11 @@ class Program:
                 )
                 cycles = timing.transfer(far.beats(), a.beats(), b.beats())
                 self.add(Task(queue, instructions, cycles, queue, ddr_bytes=far.size * far.itemsize), [(queue, a)], b)
+
+
+def _plain_load(target: Address, source: Address, nbytes: int) -> list[Instruction]:
+    row = 1, 1, nbytes
+    return [("l2_load_conf", row, row, "i8", "i8"), ("l2_load", target, source, (1, *row))]
 
 
 def _cover(memory: View | Buffer) -> tuple[Buffer, Extent]:

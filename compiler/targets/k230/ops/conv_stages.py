@@ -56,7 +56,7 @@ class ConvTable(Layer):
 
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
         table = self.table.table
-        table_at = program.constant(Blob(as_bytes(table)))
+        table_at = program.table(as_bytes(table))
         for tile, out in self.conv.tiles(program, box, shapes[0], sources[0], target, self.table.dtype):
             psum = program.next_psum_half()
             producer = tile(self.conv.dtype, psum)

@@ -12,6 +12,7 @@ import numpy as np
 
 from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.views import Buffer
+from compiler.targets.k230.schedule.jobs import STORE_WEIGHT
 from compiler.targets.k230.schedule.plan import Work
 
 
@@ -23,7 +24,7 @@ def by_urgency(works: Sequence[Work], budget: int) -> list[Work]:
         target = work.target
         cycles = work.layer.cycles([view.shape for view in work.sources], target.shape)
         stored = timing.on_bus(target.size * target.itemsize) * target.buffer.in_ddr
-        urgency[work] = wanted.get(target.buffer, 0) + cycles + stored + 1
+        urgency[work] = wanted.get(target.buffer, 0) + cycles + STORE_WEIGHT * stored + 1
         for view in work.sources:
             wanted[view.buffer] = max(wanted.get(view.buffer, 0), urgency[work])
     ordered = sorted(works, key=lambda work: -urgency[work])

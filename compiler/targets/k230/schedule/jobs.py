@@ -11,6 +11,9 @@ from dataclasses import dataclass, field
 
 from compiler.targets.k230.emit.task import Task
 
+STORE_WEIGHT = 2
+"""Stores count for more, since they share DDR with loads and with each other, and nothing hides the last of them."""
+
 
 @dataclass(eq=False, slots=True)
 class Job:
@@ -57,5 +60,5 @@ def jobs_of(tasks: Sequence[Task]) -> list[Job]:
     for job in reversed(jobs):
         for other in job.needs:
             other.users.append(job)
-            other.urgency = max(other.urgency, job.urgency + job.cycles)
+            other.urgency = max(other.urgency, job.urgency + job.cycles * (STORE_WEIGHT if job.unit == "store" else 1))
     return jobs

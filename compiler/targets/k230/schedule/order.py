@@ -20,6 +20,8 @@ from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.task import Task
 from compiler.targets.k230.schedule.jobs import Job, jobs_of
 
+URGENCY_STEP = 1 << 14
+"""Cycles. Jobs this close go in program order, as each change of layer costs instructions that set a unit up again."""
 OPENING_BYTES = 2 << 10
 """Of the first layers' constants. They go before the input, so that its first rows need not wait for them."""
 _UNITS = "pu", "pdp0", "act1", "mfu", "ai2d", "load", "store"
@@ -125,7 +127,8 @@ class _Dispatcher:
             coming, ready = self._coming[unit], self._ready[unit]
             while coming and coming[0][0] <= now:
                 _, index, job = heappop(coming)
-                heappush(ready, (-job.urgency - _PRESSING * job.last.second_stage, index, job))
+                urgency = job.urgency + _PRESSING * job.last.second_stage
+                heappush(ready, (-(urgency // URGENCY_STEP), index, job))
             job = heappop(ready)[2]
             if job not in self._missing:
                 continue

@@ -18,7 +18,7 @@ from compiler.ir.types import F16, U8
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230 import timing
 from compiler.targets.k230.arithmetic import half, half_bits, half_sum, piecewise
-from compiler.targets.k230.emit.program import Blob, Program, as_bytes, broadcast_box, expressible
+from compiler.targets.k230.emit.program import Program, as_bytes, broadcast_box, expressible
 from compiler.targets.k230.emit.task import Instruction, Task
 from compiler.targets.k230.emit.views import (
     Address,
@@ -134,7 +134,7 @@ class Elementwise(Layer):
         return timing.mfu_work(math.prod(result))
 
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
-        table_at = program.constant(Blob(as_bytes(self.table)))
+        table_at = program.table(as_bytes(self.table))
         size = tuple(map(round_up, chunk_size(target.shape, STEP_ELEMENTS), self.granule(target.shape)))
         plain = self.upsample == (1, 1)
         for chunk in boxes(whole(target.shape), size):
