@@ -188,6 +188,18 @@ def with_side(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
+def in_one_row(views: Sequence[View]) -> list[View]:
+    """For work that goes pixel by pixel: each image as one row, if only that lets a stride register describe them all.
+
+    A 40x40 part of a concat along 2,100 pixels is such a view, since its channels are no whole number of rows apart.
+    """
+    if all(view.layout() for view in views) or len({view.shape[2:] for view in views}) > 1:
+        return list(views)
+    rows = [view.reshaped((*view.shape[:2], 1, view.shape[2] * view.shape[3])) for view in views]
+    flat = [row for row in rows if row and row.layout()]
+    return flat if len(flat) == len(views) else list(views)
+
+
 def relative(box: Box, outer: Box) -> Box:
     return tuple(range(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
 

@@ -19,7 +19,7 @@ from compiler.targets.k230.units.convolution import Conv
 from compiler.targets.k230.units.depthwise_rows import DepthwiseRows, as_rows
 from compiler.targets.k230.units.layer import Layer
 
-LEAST_BUS_PRICE = 0.5
+LEAST_BUS_PRICE, MOST_BUS_PRICE = 0.5, 2.0
 """Of a cycle of DDR, in cycles of computing. Even where loads are hidden, larger weights make a larger kmodel."""
 LEAST_GAIN = 0.1
 """Of a layer's time, for a way that adds steps between it and its readers."""
@@ -79,7 +79,7 @@ def _bus_price(region: Region, layers: list[Node]) -> float:
     moved = sum(node["layer"].loaded_bytes for node in layers)
     moved += sum(port.type.nbytes for port in (*region.inputs, *region.outputs))
     share = timing.on_bus(moved) / (1 + sum(_cycles(node["layer"], node) for node in layers))
-    return max(share * share, LEAST_BUS_PRICE)
+    return min(max(share * share, LEAST_BUS_PRICE), MOST_BUS_PRICE)
 
 
 def _depthwise(node: Node, bus_price: float) -> tuple[float, Layer]:

@@ -12,14 +12,17 @@ from dataclasses import dataclass
 
 from compiler.ir.graph import Node
 from compiler.ir.ops import const
+from compiler.ir.ops.convolution import NO_PADS
 from compiler.ir.types import F32
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230.emit.program import Rdata
-from compiler.targets.k230.emit.views import View, new_view, round_up, whole
+from compiler.targets.k230.emit.views import View, in_one_row, new_view, round_up, whole
+from compiler.targets.k230.ops.conv_stages import ConvTable
 from compiler.targets.k230.partition.regions import Region
 from compiler.targets.k230.schedule.conversions import with_early_conversions
 from compiler.targets.k230.schedule.kernels import steps_of
 from compiler.targets.k230.units.act1 import copier
+from compiler.targets.k230.units.convolution import Conv
 from compiler.targets.k230.units.layer import Layer
 
 PADDED_BYTES = 256 << 10
@@ -65,7 +68,9 @@ class _Planner:
             if node in self.steps:
                 layer, name, operands = self.steps[node]
                 target = self.views[node] = self.views.get(node) or self._fresh(node)
-                works.append(Work(layer, name, tuple(map(self._view, operands)), target))
+                views = [*map(self._view, operands), target]
+                *sources, target = in_one_row(views) if _is_pointwise(layer) else views
+                works.append(Work(layer, name, tuple(sources), target))
             elif node.op == "slice":
                 self.views[node] = _sliced(self._view(node.inputs[0]), node)
             elif node.op == "reshape" and node not in self.views:
@@ -141,6 +146,11 @@ class _Planner:
             corner, fill = const(node.array[..., :1, :1], node.dtype), copier(node.dtype, node.type.fixed_shape)
             return [Work(fill, node.name, (self._view(corner),), view) for view in targets]
         return [Work(copier(node.dtype), node.name, (self._view(node),), view, is_copy=True) for view in targets]
+
+
+def _is_pointwise(layer: Layer) -> bool:
+    conv = layer.conv if isinstance(layer, ConvTable) else layer
+    return type(conv) is Conv and conv.extent == conv.strides == (1, 1) and conv.pads == NO_PADS
 
 
 def _sliced(source: View, node: Node) -> View:

@@ -28,6 +28,7 @@ from compiler.targets.k230.emit.views import (
     View,
     boxes,
     chunk_size,
+    in_one_row,
     round_up,
     shape_of,
     whole,
@@ -135,6 +136,7 @@ class Elementwise(Layer):
 
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
         table_at = program.table(as_bytes(self.table))
+        *sources, target = in_one_row([*sources, target])
         size = tuple(map(round_up, chunk_size(target.shape, STEP_ELEMENTS), self.granule(target.shape)))
         plain = self.upsample == (1, 1)
         for chunk in boxes(whole(target.shape), size):
