@@ -1,7 +1,7 @@
 """Transposed convolution: the PU scatters one tap at a time into the PSUM buffer.
 
-Each input pixel adds to results a stride apart, so no zeros are multiplied. A tile's rim lacks the taps of its
-neighbours, so it is computed on a larger canvas, and the middle is kept.
+Each input pixel adds to results a stride apart, so no zeros are multiplied. Each tap takes just the input pixels whose
+results lie inside the tile, so a tile has no rim to cut off.
 """
 
 from __future__ import annotations
@@ -20,18 +20,17 @@ from compiler.ir.ops import make
 from compiler.ir.ops.convolution import scatter
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230 import timing
-from compiler.targets.k230.emit.program import Program
-from compiler.targets.k230.emit.views import Address, Box, Shape, View, new_view, pieces, relative, shape_of, whole
+from compiler.targets.k230.emit.program import Blob, Program
+from compiler.targets.k230.emit.views import Box, Shape, View, pieces, relative, whole
 from compiler.targets.k230.ops.conv import filter_cycles, filter_layout, fuse_filter, lower_filter, weight_limits
 from compiler.targets.k230.ops.declaration import KpuOp
-from compiler.targets.k230.units.act1 import copy
-from compiler.targets.k230.units.filters import Block, Chunk
+from compiler.targets.k230.units.layer import clip
 from compiler.targets.k230.units.passes import Filtered
-from compiler.targets.k230.units.pu import Tile, Window
+from compiler.targets.k230.units.pu import Tile, Weights, Window
 
 
 def smallest_canvas(extent: Shape, strides: Shape, pads: Sequence[Shape]) -> int:
-    """An upper bound on the accumulators that one result pixel needs."""
+    """An upper bound on the area that the inputs of one result pixel reach."""
     return math.prod(
         (-(-e // s) - 1) * s + max(e, s) + max(0, -min(sides))
         for e, s, sides in zip(extent, strides, pads, strict=True)
@@ -60,17 +59,23 @@ def _decompose(node: Node) -> Node | None:
 
 
 class _Cut(NamedTuple):
-    """One axis of the result in parts, and for each the length of its input and of its canvas."""
+    """One axis of the result in parts, and for each the length of its input."""
 
     parts: list[range]
     inputs: list[int]
-    canvases: list[int]
+
+
+class _Tap(NamedTuple):
+    """One pass of a tile."""
+
+    number: int
+    window: Window
+    at: int
+    """The accumulator that its first pixel adds to."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ConvTranspose(Filtered):
-    """The filter has at least two taps: silicon forwards PSUM only after a pass that added to it."""
-
     def evaluate(self, *operands: np.ndarray) -> np.ndarray:
         x, weights = operands[0] - np.float32(self.input_zero), self.filter.centred()
         return self.activate(scatter(x, weights, self.strides, self.pads, self.dilations, self.filter.groups))
@@ -80,11 +85,21 @@ class ConvTranspose(Filtered):
         stop = min(max((outputs.stop - 1 + before) // stride + 1, 1), length)
         return range(min(max(-((self.extent[axis] - 1 - outputs.start - before) // stride), 0), stop - 1), stop)
 
-    def _canvas(self, axis: int, outputs: range, length: int) -> range:
-        """The result positions that PSUM holds for `outputs`. Those outside `outputs` lack some taps."""
-        inputs, stride, before = self._inputs(axis, outputs, length), self.strides[axis], self.pads[axis][0]
-        reached = inputs.start * stride - before, inputs[-1] * stride - before + self.extent[axis]
-        return range(min(reached[0], outputs.start), max(reached[1], outputs.stop))
+    def _landing(self, axis: int, tap: int, outputs: range, inputs: range) -> tuple[range, int]:
+        """Those of `inputs` that this tap takes into `outputs`, and where the first lands. Both count from 0."""
+        stride, offset = self.strides[axis], tap * self.dilations[axis] - self.pads[axis][0]
+        taken = clip(range(-((offset - outputs.start) // stride), (outputs.stop - 1 - offset) // stride + 1), inputs)
+        return relative((taken,), (inputs,))[0], taken.start * stride + offset - outputs.start
+
+    def _taps(self, area: Box, inputs: Box) -> list[_Tap]:
+        taps = []
+        for *kernel, number in self.filter.pieces:
+            (rows, y), (columns, x) = (self._landing(a, kernel[a].start, area[a], inputs[a]) for a in (0, 1))
+            if rows and columns:
+                start = rows.start * len(inputs[1]) + columns.start
+                window = Window(start, (len(rows), len(columns)), strides=self.strides)
+                taps.append(_Tap(number, window, y * len(area[1]) + x))
+        return taps
 
     def needs(self, box: Box, shapes: Sequence[Shape]) -> list[Box]:
         return [(box[0], range(shapes[0][1]), *(self._inputs(a, box[2 + a], shapes[0][2 + a]) for a in (0, 1)))]
@@ -103,12 +118,11 @@ class ConvTranspose(Filtered):
             sizes = {1, len(span), *(stride * round(1.2**k) for k in range(39))}
             cuts = [pieces(span, size) for size in sorted(sizes) if size <= min(len(span), hw.PSUM_PIXELS)]
             inputs = [[len(self._inputs(axis, part, length)) for part in cut] for cut in cuts]
-            canvases = [[len(self._canvas(axis, part, length)) for part in cut] for cut in cuts]
-            options.append(list(map(_Cut, cuts, inputs, canvases)))
+            options.append(list(map(_Cut, cuts, inputs)))
         fitting = [
             (down, across)
             for down, across in product(*options)
-            if max(down.canvases) * max(across.canvases) <= hw.PSUM_PIXELS
+            if len(down.parts[0]) * len(across.parts[0]) <= hw.PSUM_PIXELS
             and max(down.inputs) * max(across.inputs) * self.input_dtype.itemsize <= hw.L1_BYTES
         ]
         down, across = min(fitting, key=lambda cuts: self._cut_cycles(*cuts))
@@ -118,42 +132,38 @@ class ConvTranspose(Filtered):
         """For one block of outputs. Narrow tiles load and store part of a line for each row."""
         filter, tiles = self.filter, len(down.parts) * len(across.parts)
         outputs, _, groups = filter.block_outputs[0]
-        passes = filter.taps * len(self.planes) * (sum(down.inputs) * sum(across.inputs) + tiles * hw.PU_OUTPUTS)
+        rows, columns = (sum(map(len, cut.parts)) for cut in (down, across))
+        passes = filter.taps * len(self.planes) * (rows * columns // math.prod(self.strides) + tiles * hw.PU_OUTPUTS)
         lanes, loaded_row = groups * filter.lanes[0].width, max(across.inputs) * self.input_dtype.itemsize
         loads = timing.beats(lanes * sum(down.inputs) * len(across.parts), loaded_row)
-        stored_row = max(across.canvases) * self.dtype.itemsize
-        stores = timing.beats(len(outputs) * sum(down.canvases) * len(across.parts), stored_row)
-        return len(filter.lanes) * max(passes, loads) + max(sum(down.canvases) * sum(across.canvases), stores)
+        stores = timing.beats(len(outputs) * rows * len(across.parts), len(across.parts[0]) * self.dtype.itemsize)
+        return len(filter.lanes) * max(passes, loads) + max(rows * columns, stores)
 
     def emit(self, program: Program, box: Box, shapes: Sequence[Shape], sources: Sequence[View], target: View) -> None:
-        (needed,), shape = self.needs(box, shapes), shapes[0]
-        cuts = self._cuts(box, shape)
+        (needed,), cuts = self.needs(box, shapes), self._cuts(box, shapes[0])
         for chunk, image, rows, columns in product(self.filter.chunks, pieces(box[0], 1), *cuts):
             at = program.constant(chunk.blob)
             (inputs,) = self.needs((image, box[1], rows, columns), shapes)
-            canvas = self._canvas(0, rows, shape[2]), self._canvas(1, columns, shape[3])
+            source, taps = sources[0](relative(inputs, needed)), self._taps((rows, columns), inputs[2:])
             for block in chunk.blocks:
                 out = target(relative((image, block.outputs, rows, columns), box))
-                cropped = canvas != (rows, columns)
-                sink = new_view("transient", self.dtype, (*out.shape[:2], *shape_of(canvas))) if cropped else out
-                tile = Tile(program, (*out.shape[:2], *shape_of(inputs[2:])), block.groups, scatter_to=sink.shape[2:])
-                corner = [inputs[2 + a].start * self.strides[a] - self.pads[a][0] - canvas[a].start for a in (0, 1)]
-                self._scatter(tile, sources[0](relative(inputs, needed)), chunk, at, block, corner, len(canvas[1]))
-                tile.finish(at.plus(block.table), self.filter.shift, sink)
-                if cropped:
-                    copy(program, sink((*whole(out.shape[:2]), *relative((rows, columns), canvas))), out)
+                tile = Tile(program, out.shape, block.groups, scatters=True)
+                for run, lanes in enumerate(self.filter.lanes if taps else self.filter.lanes[:1]):
+                    first = block.first_input + lanes.first
+                    channels = range(first, first + block.groups * lanes.width)
+                    tile.load(source((range(1), channels, *whole(source.shape[2:]))), True)
+                    for tap, plane in product(taps, self.planes):
+                        weights = self.filter.for_pass(chunk, at, block, run, plane.weights, tap.number, (1, 1))
+                        tile.multiply(weights, tap.window, plane, tap.at)
+                self._add_nothing(program, tile, 2 - len(taps) * len(self.planes) * len(self.filter.lanes))
+                tile.finish(at.plus(block.table), self.filter.shift, out)
 
-    def _scatter(
-        self, tile: Tile, source: View, chunk: Chunk, at: Address, block: Block, corner: list[int], width: int
-    ) -> None:
-        window = Window(0, (source.shape[2], source.shape[3]), strides=self.strides)
-        for run, lanes in enumerate(self.filter.lanes):
-            first = block.first_input + lanes.first
-            tile.load(source((range(1), range(first, first + block.groups * lanes.width), *whole(window.size))), True)
-            for (rows, columns, tap), plane in product(self.filter.pieces, self.planes):
-                y, x = corner[0] + rows.start * self.dilations[0], corner[1] + columns.start * self.dilations[1]
-                weights = self.filter.for_pass(chunk, at, block, run, plane.weights, tap, (1, 1))
-                tile.multiply(weights, window, plane, y * width + x)
+    def _add_nothing(self, program: Program, tile: Tile, passes: int) -> None:
+        """Silicon forwards PSUM only after a pass that added to it, and a sliver at the rim may have had too few."""
+        for _ in range(passes):
+            zeros = program.constant(Blob(bytes(hw.MULTIPLIERS)))
+            window = Window(0, (1, 1), strides=self.strides)
+            tile.multiply(Weights(zeros, zeros, (1, 1), hw.PU_INPUTS), window, self.planes[0])
 
 
 _SCATTER = KpuOp(

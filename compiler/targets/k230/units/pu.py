@@ -88,17 +88,16 @@ class _Pass:
 
 
 class Tile:
-    """`shape` is (1, channels, rows, columns). With `scatter_to`, the size of a transposed convolution's result."""
+    """`shape` is (1, channels, rows, columns). Passes that `scatter` add each input pixel to results a stride apart."""
 
-    def __init__(
-        self, program: Program, shape: Shape, groups: int = 1, psum: int = 0, scatter_to: Shape | None = None
-    ) -> None:
+    def __init__(self, program: Program, shape: Shape, groups: int = 1, psum: int = 0, scatters: bool = False) -> None:
         self._program, self._shape, self._groups, self._psum = program, shape, groups, psum
-        self._scatter_to = scatter_to
+        self._scatters = scatters
         self._passes: list[_Pass] = []
         self._pending: list[Instruction] = []
         self._reads: list[tuple[str, View | Buffer]] = []
         self._lead, self._lanes, self._l1 = 0, 0, (0, 0, 0)
+        self._weights: set[Buffer] = set()
         self._sources: dict[Buffer, None] = {}
 
     def load(self, view: View, unseen: bool, row_window: tuple[int, int] | None = None) -> None:
@@ -122,8 +121,8 @@ class Tile:
         groups, (_, outputs, rows, columns), (kh, kw) = self._groups, self._shape, weights.kernel
         inputs, strides = self._lanes // groups, window.strides
         pitches = (outputs, rows, columns)
-        if self._scatter_to:
-            pitches = (outputs, self._scatter_to[0], self._scatter_to[1] * strides[0])
+        if self._scatters:
+            pitches, (rows, columns) = (outputs, rows, columns * strides[0]), window.size
         opens_load, instructions, reads = bool(self._pending), self._pending, self._reads
         instructions += (
             ("dm_load_w_conf", kh, kw, weights.pitch),
@@ -137,10 +136,12 @@ class Tile:
             ("pu_fetchif_conf4", 0, window.pads),
             ("pu_fetchif_conf_deq", ALL_LANES, plane.zero, "i8" if plane.signed else "u8"),
             ("pu_of_conf1", outputs // groups, 0, pitches),
-            ("pu_of_conf2", self._psum + 4 * at, self._shape),
+            ("pu_of_conf2", self._psum + 4 * at, (1, outputs, rows, columns)),
         )
-        if not self._passes:
-            reads += [("dm_weights", address.buffer) for address in (weights.address, weights.zeros) if address]
+        for address in weights.address, weights.zeros:
+            if address and address.buffer not in self._weights:
+                self._weights.add(address.buffer)
+                reads.append(("dm_weights", address.buffer))
         taps = kh * kw
         cycles = timing.pu_pass(rows * columns, outputs, taps)
         macs = 0 if plane.shift == "left_shift_4" else rows * columns * taps * inputs * outputs
@@ -150,8 +151,8 @@ class Tile:
 
     def finish(self, table: Address, shift: int, sink: View | np.dtype) -> Task:
         """Add the passes to the program. Returns the last, which ends when the result is whole."""
-        program, passes, scatters = self._program, self._passes, bool(self._scatter_to)
-        shape = (*self._shape[:2], *(self._scatter_to or self._shape[2:]))
+        program, passes, scatters = self._program, self._passes, self._scatters
+        shape = self._shape
         pixels, view = shape[2] * shape[3], sink if isinstance(sink, View) else None
         whole = scatters or pixels > hw.PSUM_HALF_PIXELS
         passes[-1].task.psum_halves = (0, hw.PSUM_HALF_BYTES) if whole else (self._psum,)
