@@ -32,9 +32,7 @@ def test_the_reports_accuracy_is_the_simulators(options):
     assert output["simulator_cosine"] - 0.002 < output["cosine"] <= output["simulator_cosine"] + 1e-5
     inputs = [[x] for x in model.samples]  # one sample has too few outputs to judge by
     got, want = np.concatenate(list(map(Executor(result.kmodel).run, inputs))), onnx_runtime(model.data, inputs)
-    assert (
-        relative_error([got], [np.concatenate(want)]) < 1.2 * output["error"]
-    )
+    assert relative_error([got], [np.concatenate(want)]) < 1.2 * output["error"]
     assert output["error"] < 0.06
 
 

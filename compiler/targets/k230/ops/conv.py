@@ -27,6 +27,7 @@ from compiler.targets.k230.units.passes import Filtered
 
 WINDOW_ELEMENTS = 400 << 10
 """The most that one window of a convolution may span, gaps included, over all its channels."""
+MATRIX_LOADS_EXPOSED = 0.5
 PDP0_OVERHEAD = 7 / 6
 """A depthwise layer's tiles overlap by their halo, and so take about this much longer than one tile would."""
 
@@ -133,6 +134,28 @@ def fuse_filter(fused: str, node: Node) -> Node:
 
 def filter_cycles(node: Node, image: Node, wide: bool) -> float:
     """With `image` as one tile. It is the result, or for a transposed convolution the input."""
+    outputs, inputs, rows, _ = node.inputs[1].type.fixed_shape
+    plain = _plain_cycles(node, image, wide)
+    is_depthwise = image is node and inputs == 1 and node["groups"] == outputs
+    return min(plain, _cycles_as_rows(node, wide)) if is_depthwise and rows > 1 else plain
+
+
+def _cycles_as_rows(node: Node, wide: bool) -> float:
+    """Of a depthwise layer as in `units/depthwise_rows.py`, with a share of the time that its matrices take to load."""
+    (images, channels, height, width), (rows, columns) = node.type.fixed_shape, node.inputs[1].type.fixed_shape[2:]
+    lanes, outputs, abreast = node.inputs[0].type.fixed_shape[2], height, 1
+    if lanes > hw.PU_INPUTS:
+        lanes, outputs = hw.PU_INPUTS, (hw.PU_INPUTS - (rows - 1) * node["dilations"][0] - 1) // node["strides"][0] + 1
+    else:
+        abreast = min(hw.PU_INPUTS // lanes, hw.PU_OUTPUTS // height)
+    if outputs < 1 or not abreast:
+        return math.inf
+    passes = images * -(-channels // abreast) * -(-height // outputs) * (1 + wide)
+    loading = timing.on_bus(channels * outputs * (lanes * columns + hw.HINGE_BYTES))
+    return passes * timing.pu_pass(width, abreast * outputs, columns) + loading * MATRIX_LOADS_EXPOSED
+
+
+def _plain_cycles(node: Node, image: Node, wide: bool) -> float:
     (outputs, inputs, rows, columns), groups = node.inputs[1].type.fixed_shape, node["groups"]
     images, _, *area = image.type.fixed_shape
     pixels, blocks = math.prod(area), -(-outputs // hw.PU_OUTPUTS)

@@ -20,14 +20,15 @@ from compiler.ir.ops import OPS
 from compiler.options import CompileOptions
 from compiler.quant.fused_ops import is_filter, on_kpu
 from compiler.quant.scheme import Scheme
+from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230 import timing
 from compiler.targets.k230.precision.ways import Choice, Way, cycles_of
 
-TIME_FOR_ERROR = 0.25
+TIME_FOR_ERROR = 0.35
 """To remove a hundredth of a small error is worth this many hundredths of the latency."""
-COSTLY_ERROR = 0.15
+COSTLY_ERROR = 0.3
 """A larger error is worth more: one hundredth of the latency more, for each time that it holds this."""
-UNAVOIDABLE_ERROR = 0.02
+UNAVOIDABLE_ERROR = 0.01
 """About what float16 and the tables leave in a deep model. No way removes it, and it drowns a much smaller error."""
 LEAST_EXPOSED = 0.1
 """Work that the estimate hides behind a load still counts this much, as no schedule hides all of it."""
@@ -140,7 +141,10 @@ class _Latency:
         inside = on_kpu(graph)
         nodes = [node for node in graph.nodes if node in inside and not OPS[node.op].view]
         first_uses = {node.inputs[1]["value"]: node for node in reversed(nodes) if is_filter(node)}
-        loaded = {node: weights.type.size for weights, node in first_uses.items()}
+        loaded = {
+            node: weights.type.size + hw.HINGE_BYTES * weights.type.fixed_shape[0]
+            for weights, node in first_uses.items()
+        }
         self._places = {node: place for place, node in enumerate(nodes)}
         self._work = np.array([cycles_of(node) for node in nodes], float)
         self._loads = np.array([node.type.nbytes if node.op == "to_kpu" else loaded.get(node, 0) for node in nodes])
