@@ -128,9 +128,6 @@ class CompileOptions(Preprocessing):
         ge=0,
         le=10,
     )
-    effort: Literal["normal", "high"] = _option(
-        "normal", "quantisation", "high takes about twice the compile time, to lower the error at no cost in latency."
-    )
     use_mix_quant: bool = _option(False, "quantisation", "The same as a target_cosine of 0.999.")
     quant_scheme_strict_mode: bool = _option(
         False, "quantisation", "Keep the scheme's weight ranges, and leave what it omits in float."

@@ -60,8 +60,6 @@ class Scheme:
     """The operands whose channels get scales of their own even where that takes a pass."""
     room: Mapping[str, np.ndarray] = field(default_factory=dict)
     """By an operand's name, the factor by which each channel's range is widened for the sake of the weights."""
-    biases: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """By a convolution's name, what is added to its bias for the mean error of the layers before it."""
     lifts: bool = False
     """An operand's channels get zero points of their own where that is free. The roundings were made for one choice."""
     measured: bool = False

@@ -65,7 +65,6 @@ class _Extension(_Strict):
     Rescaled: list[str]
     Roundings: dict[str, _Rounding]
     Room: dict[str, Base64Bytes] = {}
-    Biases: dict[str, Base64Bytes] = {}
     Lifts: bool = False
 
 
@@ -89,8 +88,7 @@ class SchemeFile:
             roundings, rescaled = _roundings(own.Roundings), tuple(own.Rescaled)
             room = {name: _floats(factors).clip(1, MAX_ROOM) for name, factors in own.Room.items()}
             self.scheme = replace(self.scheme, roundings=roundings, focus=focus, rescaled=rescaled, room=room)
-            biases = {name: _floats(values) for name, values in own.Biases.items()}
-            self.scheme = replace(self.scheme, biases=biases, lifts=own.Lifts, measured=own.Measured)
+            self.scheme = replace(self.scheme, lifts=own.Lifts, measured=own.Measured)
 
     def matched(self, graphs: Iterable[Graph], strict: bool) -> tuple[Scheme, list[str]]:
         """The scheme, and warnings about names that none of `graphs` has."""
@@ -212,7 +210,6 @@ def write_scheme(scheme: Scheme, weights: Mapping[str, np.ndarray], defaults: tu
         "Rescaled": scheme.rescaled,
         "Roundings": roundings,
         "Room": room,
-        "Biases": {name: _of(values) for name, values in scheme.biases.items()},
         "Lifts": scheme.lifts,
     }
     lines = ",\n".join("  " + json.dumps(entry) for entry in entries)

@@ -7,7 +7,7 @@ import pytest
 
 from compiler.targets.k230.precision.budget import Plan
 from tests.oracle import onnx_model
-from tests.quant.models import SAME, Model, chain, layers, noise
+from tests.quant.models import SAME, Model, layers, noise
 
 PLAIN = {"int16_budget": 0, "target_cosine": 0.01}
 
@@ -57,29 +57,10 @@ def test_channels_on_either_side_of_zero_each_use_all_their_steps():
     lifted = model.compile(export_quant_scheme=True, **PLAIN)
     assert model.compile(lifted.quant_scheme.encode(), calibrated=False).kmodel == lifted.kmodel
     scheme = json.loads(lifted.quant_scheme)
-    del scheme["Kpuforge"]["Lifts"], scheme["Kpuforge"]["Biases"]  # as the first release wrote it
+    del scheme["Kpuforge"]["Lifts"]  # as the first release wrote it
     assert model.error(lifted) < 0.7 * model.error(model.compile(scheme, **PLAIN))
 
 
 def test_a_reader_that_pads_keeps_one_zero_point():
     model = one_sided(SAME)
     assert model.error(model.compile(**PLAIN)) < 0.03
-
-
-def test_a_high_effort_takes_out_the_mean_error_of_a_table():
-    """Each channel stays within a small part of one segment, so the table's error there is a constant."""
-    text = f"""g (float[1,16,8,8] x) => (y) {{
-        c = {SAME}(x, w, b) t = Tanh(c) y = Conv(t, v, g) }}"""
-    (w,), (v,), bias = noise(64, 16, 3, 3, count=1), noise(16, 64, 1, 1, count=1), np.linspace(-2, 2, 64, dtype="f")
-    weights = {"w": w / 1000, "b": bias, "v": v, "g": -v[..., 0, 0] @ np.tanh(bias)}
-    model = Model(onnx_model(text, **weights), noise(1, 16, 8, 8))
-    normal, high = (model.compile(quant_type="int16", effort=x, export_quant_scheme=True) for x in ("normal", "high"))
-    unseen = noise(1, 16, 8, 8, seed=5)[0]
-    assert model.error(high, unseen) < 0.6 * model.error(normal, unseen)
-    assert latency(high) == latency(normal)
-    assert model.compile(high.quant_scheme.encode(), calibrated=False, quant_type="int16").kmodel == high.kmodel
-
-
-def test_a_high_effort_needs_no_more_than_one_sample():
-    model = Model(chain(2).data, noise(1, 16, 8, 8, count=1))
-    assert model.compile(effort="high").kmodel == model.compile().kmodel

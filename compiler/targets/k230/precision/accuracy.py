@@ -75,15 +75,13 @@ def compare_layers(fake: Graph, lowered: Lowered, sample: Sample) -> Comparison:
     got, want = {}, {}
     for node, value in run(fake, sample):
         exact[node], target, format = value, lowered.nodes[node], lowered.formats.get(node)
-        stored = stored_value(target, held, sizes)
+        stored = _value(target, held, sizes)
         real = format.decode(stored) if format else stored
         if not node.is_const and node.op != "input" and not is_move(node):
             accumulated.setdefault(node.name, Agreement()).add_unmasked(real, value)
         if format and node.op != "to_kpu" and not is_move(node) and node.op != "kpu_operand":
             operands = {lowered.nodes[x]: lowered.formats[x].encode(exact[x]) for x in node.inputs if not x.is_const}
-            own.setdefault(node.name, Agreement()).add_unmasked(
-                format.decode(stored_value(target, operands, sizes)), value
-            )
+            own.setdefault(node.name, Agreement()).add_unmasked(format.decode(_value(target, operands, sizes)), value)
         if node in outputs:
             got[node], want[node] = real, value
         held[target] = stored
@@ -91,8 +89,7 @@ def compare_layers(fake: Graph, lowered: Lowered, sample: Sample) -> Comparison:
     return Comparison(accumulated, own, [got[y] for y in fake.outputs], [want[y] for y in fake.outputs])
 
 
-def stored_value(target: Node, known: dict[Node, np.ndarray], sizes: Sizes) -> np.ndarray:
-    """Of a lowered node, from the `known` values of some that come before it."""
+def _value(target: Node, known: dict[Node, np.ndarray], sizes: Sizes) -> np.ndarray:
     values: dict[Node, np.ndarray] = {}
     for node in post_order([target], known):
         values[node] = integer_step(node, [known[x] if x in known else values[x] for x in node.inputs], sizes)

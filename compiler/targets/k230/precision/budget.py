@@ -27,7 +27,7 @@ from compiler.targets.k230.precision.ways import Choice, Way, cycles_of
 TIME_FOR_ERROR = 0.35
 """To remove a hundredth of a small error is worth this many hundredths of the latency."""
 COSTLY_ERROR = 0.3
-"""A larger error is worth more: one hundredth of the latency more, for each time that it holds this."""
+"""A larger error is worth more. At this size, each hundredth of it is worth a further hundredth of the latency."""
 UNAVOIDABLE_ERROR = 0.01
 """About what float16 and the tables leave in a deep model. No way removes it, and it drowns a much smaller error."""
 LEAST_EXPOSED = 0.1

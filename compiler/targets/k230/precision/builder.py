@@ -33,7 +33,6 @@ class Stored(NamedTuple):
 
 class LayerBuilder:
     def __init__(self, formats: Mapping[Node, Format], scheme: Scheme, filters: Filters, tables: dict) -> None:
-        """`tables` keeps fitted curves from one builder to the next."""
         self.formats, self.scheme, self.filters, self.tables = formats, scheme, filters, tables
         self.nodes: dict[Node, Node] = {}
         self.current: Node

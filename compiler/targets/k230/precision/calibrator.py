@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from compiler.calibration.holdout import Subset, evenly
+from compiler.calibration.holdout import Subset
 from compiler.calibration.variations import variations
 from compiler.ir.graph import Graph, Node, Variant
 from compiler.ir.types import F32
@@ -16,14 +16,13 @@ from compiler.options import CompileOptions
 from compiler.quant.ranges import LEVELS, choose_ranges
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.quant.sensitivity import BIN_CENTRES, Sensitivities, sensitivities
-from compiler.quant.statistics import Observed, Sample, Statistics, collect, resized
+from compiler.quant.statistics import Observed, Sample, Statistics, collect
 from compiler.targets.k230.precision.budget import Plan, spend
-from compiler.targets.k230.precision.drift import samples_wanted
 from compiler.targets.k230.precision.importance import importances
 from compiler.targets.k230.precision.ways import ways_to_store
 
-PROBES = {"normal": 4, "high": 16}
-"""By effort, the samples that are run backwards too, each for about the time of three forward."""
+PROBES = 4
+"""Samples that are run backwards too, each for about the time of three forward."""
 VARIATIONS = 2
 FOCUS_CHANNELS, FOCUS_BINS, BINS_SHARE = 16, 48, 0.7
 """A table's focus is where some channels' values lie, and for this share, the bins in which its errors matter most."""
@@ -36,8 +35,6 @@ class Calibration:
     scheme: Scheme
     seen: Statistics = field(default_factory=Statistics)
     plan: Plan = field(default_factory=Plan)
-    samples: Sequence[Sample] = ()
-    """With a high effort, a few at the largest bucket's size, on which the integer model is corrected."""
 
 
 class Calibrator:
@@ -63,7 +60,7 @@ class Calibrator:
         is_first = not self._batches
         self._observe(samples, advance)
         if is_first:
-            probes = Subset(samples, range(len(samples))).spread(PROBES[self._options.effort])
+            probes = Subset(samples, range(len(samples))).spread(PROBES)
             self._known = sensitivities(self._source, self._variants, probes)
             if self._is_narrow:
                 self._observe(variations(probes, VARIATIONS), lambda _: None)
@@ -102,14 +99,7 @@ class Calibrator:
             measured=True,
         )
         ways = ways_to_store(graphs[-1], scheme, ranges, seen, known, options)
-        return Calibration(scheme, seen, spend(graphs[-1], ways, scheme, options), self._for_correction())
-
-    def _for_correction(self) -> list[Sample]:
-        if self._options.effort != "high":
-            return []
-        largest, places = self._variants[-1], [(batch, at) for batch in self._batches for at in range(len(batch))]
-        chosen = (places[pick] for pick in evenly(len(places), samples_wanted(largest.graph)))
-        return [resized(batch[at], largest.graph, largest.sizes) for batch, at in chosen]
+        return Calibration(scheme, seen, spend(graphs[-1], ways, scheme, options))
 
 
 def _focus(

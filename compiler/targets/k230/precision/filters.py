@@ -47,7 +47,7 @@ class Filters:
         use = uses.setdefault((node.inputs[1]["value"], formats[0]), len(uses))
         label = f"{node.name}#{use}" if use else node.name
         # A factor that depends on a length makes one layer's bias or hinge differ from bucket to bucket.
-        numbers = node.inputs[1]["value"], _bias(node, scheme).tobytes(), node["hinge"].key
+        numbers = node.inputs[1]["value"], node.inputs[2].array.tobytes(), node["hinge"].key
         key = node.name, numbers, node["strides"], node["dilations"], _can_fold(node), dtype, *formats
         if key not in self._made:
             self._made[key] = self._make(node, label, scheme, source, out, dtype)
@@ -59,7 +59,7 @@ class Filters:
     def _make(
         self, node: Node, label: str, scheme: Scheme, source: Format, out: Format, dtype: np.dtype
     ) -> tuple[Filter, Rounding | None]:
-        weights, bias, groups = node.inputs[1].array, _bias(node, scheme), node["groups"]
+        weights, bias, groups = node.inputs[1].array, node.inputs[2].array.astype(np.float64), node["groups"]
         # The weights take in their inputs' scales, relative to the largest.
         unit = source.scale.max()
         input_steps = np.broadcast_to(source.scale, groups * weights.shape[1]).reshape(groups, -1)
@@ -96,11 +96,6 @@ class Filters:
         single_taps = scatters or down > 1, scatters or across > 1
         packed = integers.reshape(weights.shape), nearest.zeros.astype(U8)
         return Filter(*packed, table, shift, groups, single_taps, folds), rounding
-
-
-def _bias(node: Node, scheme: Scheme) -> np.ndarray:
-    bias, correction = node.inputs[2].array.astype(np.float64), scheme.biases.get(node.name, ())
-    return bias + correction if len(correction) == len(bias) else bias
 
 
 def _can_fold(node: Node) -> bool:

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from compiler.ir.graph import Graph, Node
+from compiler.quant.scheme import Scheme
 from compiler.targets.k230.ops.border import leave
 from compiler.targets.k230.ops.table import KPU_OPS
 from compiler.targets.k230.precision.builder import LayerBuilder
+from compiler.targets.k230.precision.filters import Filters
 from compiler.targets.k230.precision.formats import Format
 
 
@@ -21,21 +23,18 @@ class Lowered:
     """For each node of the fake-quant graph that is on the KPU."""
 
 
-def lower(graph: Graph, build: LayerBuilder) -> Lowered:
+def lower(graph: Graph, formats: Mapping[Node, Format], scheme: Scheme, filters: Filters, tables: dict) -> Lowered:
+    """`tables` keeps fitted curves from one call to the next."""
+    build = LayerBuilder(formats, scheme, filters, tables)
     for node in graph.nodes:
-        lower_node(build, node)
-    outputs = tuple(build.nodes[y] for y in graph.outputs)
-    return Lowered(Graph(graph.inputs, outputs, graph.output_names), build.nodes, build.formats)
-
-
-def lower_node(build: LayerBuilder, node: Node) -> Node:
-    """Its operands must have been lowered."""
-    build.current = node
-    if node in build.formats:
-        build.nodes[node] = KPU_OPS[node.op].lower(build, node, build.formats[node])
-    elif node.op == "from_kpu":
-        build.nodes[node] = leave(build, node)
-    else:
-        inputs = tuple(build.nodes[x] for x in node.inputs)
-        build.nodes[node] = node if inputs == node.inputs else replace(node, inputs=inputs)
-    return build.nodes[node]
+        build.current = node
+        if node in formats:
+            build.nodes[node] = KPU_OPS[node.op].lower(build, node, formats[node])
+        elif node.op == "from_kpu":
+            build.nodes[node] = leave(build, node)
+        else:
+            inputs = tuple(build.nodes[x] for x in node.inputs)
+            build.nodes[node] = node if inputs == node.inputs else replace(node, inputs=inputs)
+    return Lowered(
+        Graph(graph.inputs, tuple(build.nodes[y] for y in graph.outputs), graph.output_names), build.nodes, formats
+    )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -13,9 +12,7 @@ from compiler.options import CompileOptions
 from compiler.quant.fused_ops import is_filter
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.quant.scheme_file import write_scheme
-from compiler.targets.k230.precision.builder import LayerBuilder
 from compiler.targets.k230.precision.calibrator import Calibration
-from compiler.targets.k230.precision.drift import bias_corrections
 from compiler.targets.k230.precision.filters import Filters, MadeFilters
 from compiler.targets.k230.precision.formats import choose_formats, range_of
 from compiler.targets.k230.precision.lowering import Lowered, lower
@@ -35,7 +32,6 @@ class Quantiser:
     def __init__(self, variants: Sequence[Variant], calibration: Calibration, options: CompileOptions) -> None:
         self.variants, self._scheme, self._options = variants, calibration.scheme, options
         self.plan, self._patches = calibration.plan, calibration.seen.patches
-        self._samples = calibration.samples
         self._filters: MadeFilters = {}
         self._tables: dict[object, np.ndarray] = {}
 
@@ -49,10 +45,7 @@ class Quantiser:
         graphs = [variant.graph for variant in reversed(self.variants)]  # the largest decides how weights are packed
         formats = choose_formats(graphs, scheme, np.dtype(self._options.quant_type))
         filters = Filters(np.dtype(self._options.w_quant_type), self._patches, self._filters)
-        builder = partial(LayerBuilder, formats, filters=filters, tables=self._tables)
-        if self._options.effort == "high" and self._samples:
-            scheme = replace(scheme, biases=bias_corrections(graphs[0], builder(scheme), self._samples))
-        buckets = [lower(graph, builder(scheme)) for graph in graphs]
+        buckets = [lower(graph, formats, scheme, filters, self._tables) for graph in graphs]
         return IntegerModel(replace(scheme, roundings=filters.roundings), buckets[::-1])
 
     def export(self, model: IntegerModel) -> str:
