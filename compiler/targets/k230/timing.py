@@ -31,8 +31,8 @@ AI2D_PIXELS_PER_CYCLE = 1
 LAUNCH_SECONDS = 65e-6
 """One call of a KPU function: its output buffers, cache upkeep, start and interrupt."""
 LAUNCH_CYCLES = LAUNCH_SECONDS * CLOCK_HZ
-TASK_CODE_BYTES = 32
-"""About what one task's instructions take. They come from DDR, as data does."""
+PASS_CODE_BYTES, TASK_CODE_BYTES = 24, 60
+"""About what the instructions take of a pass that only adds to PSUM, and of any other task. They come from DDR."""
 EXPOSED = 0.3
 """Where computing and transferring alternate band by band, the longer fails to hide this share of the shorter."""
 PREFETCH_BYTES = 2500 << 10

@@ -5,7 +5,7 @@ are there, from whichever layer. So the first layers work on the top of an image
 converts one layer's rows while the PU makes the next rows, and one head is stored while another is computed.
 
 Tasks are then issued by the time at which they start, so the front end never sits on one that is waiting while
-another could run, whether or not a wait stops it.
+another could run, whether or not a wait stops it. `slack.py` loosens that a little.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from typing import NamedTuple
 from compiler.targets.k230 import timing
 from compiler.targets.k230.emit.task import Task
 from compiler.targets.k230.schedule.jobs import Job, jobs_of
+from compiler.targets.k230.schedule.slack import in_issue_order
 
 URGENCY_STEP = 1 << 14
 """Cycles. Jobs this close go in program order, as each change of layer costs instructions that set a unit up again."""
@@ -43,7 +44,8 @@ def overlapped(tasks: Sequence[Task]) -> Schedule:
     """Also has each tile wait for whatever last read its part of PSUM."""
     timeline = _Timeline()
     _Dispatcher(jobs_of(tasks), timeline).run()
-    return Schedule(sorted(timeline.placed, key=lambda task: task.start), max((task.end for task in tasks), default=0))
+    cycles = max((task.end for task in tasks), default=0)
+    return Schedule(in_issue_order(timeline.placed, cycles), cycles)
 
 
 class _Timeline:
@@ -53,7 +55,7 @@ class _Timeline:
         self.placed: list[Task] = []
         self.free = dict.fromkeys((*_UNITS, "l1", "act0", "bus"), timing.DDR_LATENCY_CYCLES)
         self._begun = dict.fromkeys(_UNITS, 0)
-        self._fetched = self._released = 0
+        self._code_bytes = self._released = 0
 
     def ready(self, job: Job) -> int:
         """The earliest at which it could run through without waiting. All that it needs has been placed."""
@@ -79,10 +81,10 @@ class _Timeline:
             else:
                 start = max(awaited, free[job.unit], self._begun[task.queue])
                 end = start + task.cycles
+            self._code_bytes += timing.TASK_CODE_BYTES if task.signal else timing.PASS_CODE_BYTES
             if task.ddr_bytes:
-                code = int(timing.on_bus((len(self.placed) - self._fetched) * timing.TASK_CODE_BYTES))
+                code, self._code_bytes = int(timing.on_bus(self._code_bytes)), 0
                 end = free["bus"] = max(end, free["bus"] + task.cycles - timing.DDR_LATENCY_CYCLES) + code
-                self._fetched = len(self.placed)
             if task.act0_cycles:
                 end = free["act0"] = max(end, free["act0"] + task.act0_cycles)
             task.start = self._begun[task.queue] = start

@@ -21,6 +21,8 @@ SIGNALS = ("load", "store", "dm_output", "act0", "act1", "mfu", "ai2d")
 FED_BY = {"pu": ("dm_input", "dm_weights"), "pdp0": ("dm_weights",)}
 LIVE_CCRS = 22
 """The rest cool down: setting a CCR again waits for all who cleared it."""
+TRANSFER_DOUBT_CYCLES = 50_000
+"""How much later than planned a load or store may well end."""
 
 Clock = tuple[int, ...]
 
@@ -128,7 +130,8 @@ def _assign_ccrs(tasks: Sequence[Task], prefixes: Sequence[_Prefix]) -> None:
             if reached.get((engine, event.signal), 0) < event.number:
                 reached[engine, event.signal] = event.number
                 event.clears += 1
-                event.cleared_at = max(event.cleared_at, tasks[position].end)
+                doubt = TRANSFER_DOUBT_CYCLES * bool(tasks[position].ddr_bytes)
+                event.cleared_at = max(event.cleared_at, tasks[position].end + doubt)
                 waits.append((engine, event))
         prefix.waits = waits
         if prefix.event and prefix.event.waiters:

@@ -21,7 +21,7 @@ from compiler.targets.k230.emit.program import WEIGHT_ALIGNMENT, Blob, as_bytes
 from compiler.targets.k230.emit.views import Address, even_size, pieces
 from compiler.targets.k230.units.pu import Weights, act0_rows
 
-CHUNK_BYTES = 48 << 10
+CHUNK_BYTES = 62 << 10
 """Weights are loaded in chunks of about this size, so that the first can be used while the rest arrive."""
 MAX_BLOCK_BYTES = 384 << 10
 """A pass takes fewer than 32 output channels if their weights would exceed this."""
