@@ -28,7 +28,7 @@ def test_one_part_of_an_output_is_stored_while_the_next_is_computed():
     late = x
     for _ in range(8):
         late = conv(late, 48)
-    parts = [make("reshape", y, shape=(1, 96, -(-y.type.size // 96))) for y in (conv(x, 96, 1), conv(late, 96, 1, 4))]
+    parts = [make("reshape", y, shape=(1, 96, y.type.size // 96)) for y in (conv(x, 96, 1), conv(late, 96, 1, 2))]
     (compiled,) = build(case([x], [make("concat", *parts, axis=2)])).functions
     storing = timing.on_bus(4 * parts[0].type.size)
     assert compiled.cycles < busy(compiled)[0] + storing
