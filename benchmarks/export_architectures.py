@@ -12,6 +12,7 @@ A new detector also detects nothing: its scores are about 0.00001. Its class bia
 
 from __future__ import annotations
 
+import json
 import shutil
 import sys
 import tempfile
@@ -197,6 +198,13 @@ def stacked_gru(keras: Any, x: Any) -> Any:
     return keras.layers.Dense(12)(keras.layers.GRU(64)(keras.layers.GRU(64, return_sequences=True)(x)))
 
 
+def for_frames(preset: str, export: Callable[[Path], Samples], path: Path) -> Samples:
+    """The kmodel is to take a camera's uint8 frames."""
+    side = export(path).shape[-1]
+    path.with_suffix(".json").write_text(json.dumps({"preset": preset}))
+    return (photos(side) * 255).astype(np.uint8)
+
+
 def channels_last(samples: Samples) -> Samples:
     return np.ascontiguousarray(np.moveaxis(samples, 2, -1))
 
@@ -251,6 +259,15 @@ EXPORTS: dict[str, Callable[[Path], Samples]] = {
     "keras-stacked_gru": partial(from_keras, stacked_gru, channels_last(signals(16, 24))),
 }
 
+LARGE: dict[str, Callable[[Path], Samples]] = {
+    **{
+        f"{name}-640": partial(for_frames, "yolo", partial(from_ultralytics, name, side=640))
+        for name in ("yolo11n", "yolov5s", "yolov8s")
+    },
+    "resnet50-224": partial(for_frames, "imagenet", partial(from_timm, "resnet50", 224)),
+}
+"""Exported only when named, for the table of large models in docs/performance.md."""
+
 
 def main(folder: Path, names: list[str]) -> None:
     for name in names or EXPORTS:
@@ -260,7 +277,7 @@ def main(folder: Path, names: list[str]) -> None:
 
                 torch.manual_seed(0)
             folder.mkdir(parents=True, exist_ok=True)
-            samples = EXPORTS[name](folder / name)
+            samples = (EXPORTS | LARGE)[name](folder / name)
             (folder / name).mkdir()
             np.save(folder / name / "samples.npy", samples)
 
