@@ -13,7 +13,8 @@ from compiler.errors import CompileError
 from compiler.ir.graph import Graph, Node
 from compiler.ir.types import F32
 from compiler.options import CompileOptions
-from compiler.preprocess.steps import image_layout, normalisation, value_range
+from compiler.preprocess.layouts import image_layout
+from compiler.preprocess.steps import normalisation, value_range
 
 EXAMINED = 16
 SETTING_SIZE = 4

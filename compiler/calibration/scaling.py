@@ -17,7 +17,8 @@ from compiler.calibration.holdout import Sample, evenly
 from compiler.ir.graph import Graph, Node
 from compiler.ir.ops import OPS, evaluate
 from compiler.options import CompileOptions
-from compiler.preprocess.steps import IMAGE_CHANNELS, image_layout, surroundings
+from compiler.preprocess.layouts import IMAGE_CHANNELS, image_layout
+from compiler.preprocess.steps import surroundings
 
 EXAMINED = 4
 NEARLY_CONSTANT = 0.01

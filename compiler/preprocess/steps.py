@@ -14,10 +14,8 @@ from compiler.ir.graph import Graph, Node
 from compiler.ir.ops import InvalidNode, make, rebuild
 from compiler.ir.types import F32, TensorType
 from compiler.options import CompileOptions, Preprocessing
+from compiler.preprocess.layouts import IMAGE_CHANNELS, TO_NCHW, Order, image_layout, output_layouts
 
-Order = tuple[int, ...]
-TO_NCHW: Mapping[str, Order] = {"NCHW": (0, 1, 2, 3), "NHWC": (0, 3, 1, 2)}
-IMAGE_CHANNELS = (1, 3, 4)
 _DEFAULTS = Preprocessing()
 
 
@@ -48,7 +46,7 @@ def preprocess(graph: Graph, options: CompileOptions, layout: str) -> tuple[Grap
         else:
             new[node] = rebuild(node, operands)
     plain = [new[y] for y in graph.outputs]
-    outputs = _arrange_outputs(plain, options.output_layout, layout, warnings)
+    outputs = _arrange_outputs(plain, options.output_layout, output_layouts(graph, layout), warnings)
     return Graph(before.inputs, _but_state(outputs, plain, graph, options), graph.output_names), warnings
 
 
@@ -57,7 +55,8 @@ def surroundings(graph: Graph, options: CompileOptions, layout: str) -> tuple[Gr
     results = tuple(
         make("input", name=name, type=y.type) for name, y in zip(graph.output_names, graph.outputs, strict=True)
     )
-    arranged = _arrange_outputs(list(results), options.output_layout if options.preprocess else "", layout, [])
+    wanted = options.output_layout if options.preprocess else ""
+    arranged = _arrange_outputs(list(results), wanted, output_layouts(graph, layout), [])
     before = _preprocessing(graph, options if options.preprocess else CompileOptions(), layout, [])
     return before, Graph(results, _but_state(arranged, results, graph, options), graph.output_names)
 
@@ -96,12 +95,6 @@ def given(settings: Preprocessing) -> list[str]:
 def own_grid(graph: Graph, x: Node) -> Grid | None:
     """The scale and zero point of a quantised model's integer input."""
     return next((Grid(user["scale"], user["zero"]) for user in graph.users[x] if user.op == "dequantize"), None)
-
-
-def image_layout(shape: Sequence[Dim], usual: str) -> str:
-    """Converted models keep their first framework's layout, so the place of the channels outranks the format."""
-    first, last = shape[1] in IMAGE_CHANNELS, shape[3] in IMAGE_CHANNELS
-    return usual if first == last else "NCHW" if first else "NHWC"
 
 
 def axis_order(layout: str, rank: int, option: str = "input_layout") -> Order:
@@ -262,16 +255,17 @@ def _undoes(dequantize: Node, source: Node) -> bool:
     return source.op == "quantize" and all(source[key] == value for key, value in dequantize.attrs.items())
 
 
-def _arrange_outputs(outputs: list[Node], wanted: str, layout: str, warnings: list[str]) -> tuple[Node, ...]:
-    if wanted in ("", layout):
+def _arrange_outputs(outputs: list[Node], wanted: str, layouts: list[str], warnings: list[str]) -> tuple[Node, ...]:
+    """`layouts` are those that the outputs have."""
+    if not wanted or set(layouts) == {wanted}:
         return tuple(outputs)
     if wanted in TO_NCHW:
-        order = TO_NCHW[layout] if wanted == "NCHW" else inverse(TO_NCHW[wanted])
+        orders = [tuple(map(layout.index, wanted)) for layout in layouts]
     else:
-        order = axis_order(wanted, wanted.count(",") + 1, "output_layout")
-    if all(y.rank != len(order) for y in outputs):
-        warnings.append(f'output_layout "{wanted}" has no effect: no output has {len(order)} axes.')
-    return tuple(_transposed(y, order) if y.rank == len(order) else y for y in outputs)
+        orders = [axis_order(wanted, wanted.count(",") + 1, "output_layout")] * len(outputs)
+    if all(y.rank != len(orders[0]) for y in outputs):
+        warnings.append(f'output_layout "{wanted}" has no effect: no output has {len(orders[0])} axes.')
+    return tuple(_transposed(y, order) if y.rank == len(order) else y for y, order in zip(outputs, orders, strict=True))
 
 
 def _transposed(y: Node, order: Order) -> Node:

@@ -17,7 +17,7 @@ from compiler.ir.dims import highest
 from compiler.ir.graph import Graph, Node
 from compiler.ir.ops import OPS
 from compiler.options import CompileOptions
-from compiler.preprocess.steps import IMAGE_CHANNELS, image_layout
+from compiler.preprocess.layouts import IMAGE_CHANNELS, image_layout
 from compiler.report.schema import Task
 
 DETECTION = ("detect", "segment", "pose", "obb")

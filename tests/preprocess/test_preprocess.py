@@ -147,6 +147,21 @@ def test_output_layout_transposes_the_outputs_of_its_rank(wanted, shapes):
     assert [y.shape for y in graph.outputs] == shapes
 
 
+@pytest.mark.parametrize("usual", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("wanted", ["NCHW", "NHWC"])
+def test_output_layout_goes_by_the_layout_that_each_output_has(usual, wanted):
+    x = port("x", 1, 6, 5, 3)
+    planes = make("conv", make("transpose", x, perm=(0, 3, 1, 2)), np.ones((7, 3, 1, 1), "f"), np.zeros(7, "f"))
+    pixels = make("sigmoid", make("transpose", planes, perm=(0, 2, 3, 1)))
+    mask = make("reshape", make("reduce", planes, kind="max", axes=(1,)), shape=(1, 6, 5, 1))
+    untraceable = make("reshape", make("reshape", x, shape=(90,)), shape=(1, 3, 15, 2))
+    graph, _ = prepared(Graph((x,), (planes, pixels, mask, untraceable), tuple("abcd")), usual, output_layout=wanted)
+    sizes = [
+        dict(zip("NCHW", shape, strict=True)) for shape in [(1, 7, 6, 5), (1, 7, 6, 5), (1, 1, 6, 5), (1, 2, 3, 15)]
+    ]
+    assert [y.shape for y in graph.outputs] == [tuple(map(size.get, wanted)) for size in sizes]
+
+
 def test_options_with_no_effect_are_pointed_out():
     model = identity(port("x", 1, 3))
     graph, (warning,) = prepared(model, preprocess=False, mean=[1], output_layout="NHWC")
