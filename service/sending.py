@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -71,10 +71,17 @@ def _neighbours(model: Path) -> dict[str, Path]:
             data[found.end() : found.end() + _length(found[1])].decode(errors="replace").replace("\\", "/")
             for found in _LOCATION.finditer(data)
         }
-    folder = model.parent.resolve()
-    paths = ((folder / name).resolve() for name in sorted(names) if name.isprintable())
-    # Any other is left for the server to name as missing, or as outside the model's folder.
-    return {x.relative_to(folder).as_posix(): x for x in paths if x.is_relative_to(folder) and x.is_file()}
+    if not names:
+        return {}
+    from compiler.importers.files import neighbour_path, relative_name  # the importers are slow to load
+
+    paths: dict[str, Path] = {}
+    for name in sorted(filter(str.isprintable, names)):
+        # Any other is left for the server to name as missing, or as outside the model's folder.
+        with suppress(CompileError, OSError, RuntimeError):
+            if (path := neighbour_path(model, name)).is_file():
+                paths[relative_name(name)] = path
+    return paths
 
 
 def _length(varint: bytes) -> int:

@@ -57,7 +57,7 @@ class ModelFile:
 def open_model(model: Path | bytes) -> ModelFile:
     """The format is told by content, never by the file's name."""
     data = model if isinstance(model, bytes) else _read(model)
-    neighbours = _no_neighbours if isinstance(model, bytes) else in_folder(model.parent)
+    neighbours = _no_neighbours if isinstance(model, bytes) else neighbours_of(model)
     if data.startswith(b"PK") and data[4:8] != b"TFL3":
         data, neighbours = _unzip(data)
     if data[4:8] == b"TFL3":
@@ -91,26 +91,37 @@ def _no_neighbours(location: str) -> BinaryIO:
     )
 
 
-def _relative(location: str) -> str:
+def relative_name(location: str) -> str:
+    """A name in the model, as a POSIX path within its folder. Raises CompileError."""
     path = posixpath.normpath(location.replace("\\", "/"))
     if re.match(r"/|\.\.(/|$)|\w:", path) or "\0" in path:
-        raise _outside(location)
+        raise CompileError(
+            f'The model keeps its weights in "{location}", which is outside its own folder. '
+            "Save it again with the weights beside it."
+        )
     return path
 
 
-def _outside(location: str) -> CompileError:
-    return CompileError(
-        f'The model keeps its weights in "{location}", which is outside its own folder. '
-        "Save it again with the weights beside it."
+def neighbour_path(model: Path, location: str) -> Path:
+    """The real file behind a name in the model, which need not exist. Raises CompileError, OSError or RuntimeError.
+
+    A model from a stranger must not make us read the user's other files. So a link may lead only to where the model
+    itself really lies, or into the blobs of a cache such as Hugging Face's. An upload never holds a link.
+    """
+    path = (model.parent / relative_name(location)).resolve()
+    homes = model.parent.resolve(), model.resolve().parent
+    if any(map(path.is_relative_to, homes)) or "blobs" in path.parent.parts[-2:]:
+        return path
+    raise CompileError(
+        f'The model keeps its weights in "{location}", a link to "{path}", which is outside its own folder. '
+        "If those are its weights, put a copy of them in place of the link."
     )
 
 
-def in_folder(folder: Path) -> OpenNeighbour:
+def neighbours_of(model: Path) -> OpenNeighbour:
     def open_neighbour(location: str) -> BinaryIO:
         try:
-            path = (folder / _relative(location)).resolve()
-            if not path.is_relative_to(folder.resolve()):
-                raise _outside(location)
+            path = neighbour_path(model, location)
             return path.open("rb") if path.is_file() else _no_neighbours(location)
         except (OSError, RuntimeError) as error:
             raise CompileError(f'The weights in "{location}" cannot be read: {error}.') from None
@@ -144,7 +155,7 @@ def _unzip(data: bytes) -> tuple[bytes, OpenNeighbour]:
             raise CompileError(f'"{path}" cannot be read from the zip ({error}). Make the zip again.') from None
 
     def open_neighbour(location: str) -> BinaryIO:
-        path = models[0].parent / _relative(location)
+        path = models[0].parent / relative_name(location)
         if path not in files:
             return _no_neighbours(location)
         if path not in unpacked:

@@ -52,7 +52,8 @@ are computed as float32. Float16 inputs and outputs keep their type; float64 and
 ## Files
 
 The format is told by content. A zip may hold one model with its external data. External data must lie in the model's
-folder or below it.
+folder or below it. A link there may lead into a cache's `blobs` folder, as in Hugging Face's, or to the folder that the
+model's own link leads to.
 
 | Limit | Value |
 | --- | --- |

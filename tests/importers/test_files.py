@@ -1,6 +1,8 @@
 import io
 import pickle
+import stat
 import zipfile
+from contextlib import ExitStack
 
 import numpy as np
 import onnx
@@ -10,6 +12,7 @@ from compiler.errors import CompileError
 from compiler.importers import import_model
 from compiler.ir.ops import evaluate
 from compiler.options import CompileOptions
+from service.sending import model_part
 from tests.importers.onnx_models import parse
 
 WEIGHTS = np.float32([1, 2, 3])
@@ -86,6 +89,39 @@ def test_external_data_cannot_leave_the_folder(tmp_path, location):
     (folder / "m.onnx").write_bytes(with_weights_in(location.format(root=tmp_path)))
     with pytest.raises(CompileError, match="outside its own folder"):
         weights_of(folder / "m.onnx")
+
+
+@pytest.mark.parametrize(("store", "is_model_linked"), [("blobs", True), ("blobs/4f", False), ("big_disk", True)])
+def test_external_data_may_be_a_link_into_a_cache(tmp_path, store, is_model_linked):
+    for folder in (store := tmp_path / store), (snapshot := tmp_path / "snapshots/main/onnx"):
+        folder.mkdir(parents=True)
+    (store / "4f1c").write_bytes(STORE)
+    (snapshot / "m.onnx_data").symlink_to(store / "4f1c")
+    (model := snapshot / "m.onnx").write_bytes(with_weights_in("./m.onnx_data"))
+    if is_model_linked:
+        model.symlink_to(model.rename(store / "9b0e"))
+    assert weights_of(model) == [1, 2, 3]
+    with ExitStack() as resources:
+        _, (_, upload) = model_part(model, resources)
+        upload.seek(0)
+        assert weights_of(upload.read()) == [1, 2, 3]
+
+
+def test_a_link_to_any_other_file_is_not_uploaded(tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    (tmp_path / "private").write_bytes(STORE)
+    (folder / "w.bin").symlink_to(tmp_path / "private")
+    (folder / "m.onnx").write_bytes(model := with_weights_in("w.bin"))
+    with ExitStack() as resources:
+        assert model_part(folder / "m.onnx", resources)[1][1].read() == model
+
+
+def test_a_link_in_a_zip_is_not_followed(tmp_path):
+    (tmp_path / "blobs").mkdir()
+    (target := tmp_path / "blobs/4f1c").write_bytes(STORE)
+    link = zipfile.ZipInfo("w.bin")
+    link.external_attr = (stat.S_IFLNK | 0o777) << 16
+    assert weights_of(zipped({"m.onnx": with_weights_in("w.bin"), link: str(target)})) != [1, 2, 3]
 
 
 def test_model_given_as_bytes_reads_no_file(tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from google.protobuf.message import DecodeError
 
 from compiler.errors import CompileError
 from compiler.importers import inspect_model
-from compiler.importers.files import in_folder
+from compiler.importers.files import neighbours_of
 from compiler.importers.onnx.proto import ModelProto, TensorProto
 from compiler.importers.onnx.tensors import read_tensor
 from compiler.ir.ops import InvalidNode
@@ -37,7 +37,7 @@ class Skeleton:
     model: ModelProto
 
     def open(self, location: str) -> BinaryIO:
-        return self.path.open("rb") if location == _ITSELF else in_folder(self.path.parent)(location)
+        return self.path.open("rb") if location == _ITSELF else neighbours_of(self.path)(location)
 
     def read(self, tensor: TensorProto) -> np.ndarray:
         try:
