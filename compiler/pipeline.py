@@ -15,6 +15,7 @@ from compiler.calibration import detection_warnings, scene_warnings
 from compiler.calibration.holdout import hold_back
 from compiler.importers import ImportedModel, import_model, read_model
 from compiler.ir.graph import Graph
+from compiler.memory import naming_the_largest
 from compiler.optimise import optimise
 from compiler.options import CompileOptions, parse_options
 from compiler.preparing import Prepared, prepare
@@ -78,6 +79,7 @@ def compile_model(
         with trace.stage("import"):
             imported, options, preset = _import(model, options, calibration)
             trace.graph(imported.graph)
+        resources.enter_context(naming_the_largest(imported.graph))
         with trace.stage("preprocess"):
             prepared = prepare(imported, options, calibration, evaluation, resources)
             trace.warnings += prepared.warnings

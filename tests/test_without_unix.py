@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from tests.importers.onnx_models import parse
 from tests.servers import PATIENCE, environment, server  # noqa: F401
 from tests.user_files import example  # noqa: F401
 
@@ -28,9 +29,11 @@ main()
 """
 
 
-def on_windows(*words, cwd=None):
+def on_windows(*words, cwd=None, **settings):
     command = [sys.executable, "-X", "warn_default_encoding", "-c", LIKE_WINDOWS, *map(str, words)]
-    done = subprocess.run(command, cwd=cwd, env=environment(), capture_output=True, text=True, timeout=PATIENCE)
+    done = subprocess.run(
+        command, cwd=cwd, env=environment() | settings, capture_output=True, text=True, timeout=PATIENCE
+    )
     assert "Traceback" not in done.stderr
     return done
 
@@ -46,6 +49,15 @@ def test_it_compiles_inspects_and_runs(example, tmp_path):  # noqa: F811
     assert np.load(tmp_path / "out.npz")["output_0"].shape == (1, 7, 256)
     for words in ["board", "check", "model_bundle"], ["cost-server"]:
         assert "Cannot open" in on_windows(*words, "--device", tmp_path / "COM5", cwd=tmp_path).stderr
+
+
+def test_it_stops_at_the_limit_on_memory_and_names_the_tensor(tmp_path):
+    body = "wide = Expand(x, shape) waves = Sin(wide) y = ReduceMax(waves)"
+    model = parse(f"(float[1,1] x) => (float[1,1] y) {{ {body} }}", shape=np.int64([8192, 8192]))
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    done = on_windows("compile", "m.onnx", cwd=tmp_path, KPUFORGE_MAX_JOB_MEMORY_MB="200")
+    assert done.returncode == 2 and '"wide", float32[8192,8192], of 256.0 MB' in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
 
 
 def test_it_compiles_on_a_server(example, server, tmp_path):  # noqa: F811

@@ -138,6 +138,9 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
             except InvalidNode as error:
                 reason = "; ".join(dict.fromkeys([str(error), *node.inner_refusals]))
                 result.failures.append(Failure(node, reason, isinstance(error, Unsupported)))
+            except MemoryError as error:
+                error.add_note(f'It ran out while reading {node.op} "{node.name}", which makes {quoted(node.outputs)}.')
+                raise
             except MALFORMED as error:
                 result.failures.append(Failure(node, f"its operands or attributes are malformed ({error})", False))
             else:

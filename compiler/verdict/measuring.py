@@ -69,6 +69,8 @@ def measure(subject: Subject, reference: Reference, trials: Trials) -> Findings:
     except NotExecutable as error:
         return Findings(Verdict(level="unmeasured", reason=f"The kmodel could not be run here. {error}"))
     except ExecutionError as error:
+        if isinstance(error.__cause__, MemoryError):  # the machine's shortage, and no fault of the kmodel's
+            raise error.__cause__ from None
         reason = f"The kmodel fails on {trial.label}. {error} {grading.OUR_FAULT}"
         return Findings(Verdict(level="bad", reason=reason), warnings=[reason])
 

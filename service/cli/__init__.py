@@ -87,3 +87,8 @@ def main() -> None:
 
             print(f"try: {as_flags(error.fix)}", file=sys.stderr)
         sys.exit(2)
+    except MemoryError as error:
+        from service.cli.memory_guard import explained
+
+        print(f"error: {printable(explained(error))}", file=sys.stderr)
+        sys.exit(2)

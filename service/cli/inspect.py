@@ -10,6 +10,7 @@ from typer import Argument, Option
 from compiler.kmodel import producer, read_kmodel
 from compiler.kmodel.records import MAGIC, VERSION
 from service.cli import files, new_app
+from service.cli.memory_guard import memory_guard
 from service.cli.progress import describe_port
 from service.text import printable
 
@@ -29,7 +30,8 @@ def inspect(
 def _model_facts(file: Path) -> dict[str, Any]:
     from compiler.importers import inspect_model
 
-    return inspect_model(file).model_dump(mode="json")
+    with memory_guard():
+        return inspect_model(file).model_dump(mode="json")
 
 
 def _model_lines(facts: dict[str, Any]) -> list[str]:

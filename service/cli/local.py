@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import compiler
 from compiler.options import CompileOptions
+from service.cli.memory_guard import memory_guard
 from service.cli.progress import OnProgress
 
 
@@ -24,16 +25,17 @@ class LocalCompile:
 
     def run(self, options: CompileOptions, data: Data, on_progress: OnProgress) -> tuple[bytes, dict[str, Any]]:
         self._options = options
-        self._result = compiler.compile_model(
-            self._model,
-            options,
-            data.calibration or None,
-            quant_scheme=data.quant_scheme,
-            evaluation=data.evaluation,
-            on_progress=on_progress,
-            on_dump=self._dumps.__setitem__,
-            cost_server=os.environ.get("KPUFORGE_COST_SERVER_URL") or None,
-        )
+        with memory_guard():
+            self._result = compiler.compile_model(
+                self._model,
+                options,
+                data.calibration or None,
+                quant_scheme=data.quant_scheme,
+                evaluation=data.evaluation,
+                on_progress=on_progress,
+                on_dump=self._dumps.__setitem__,
+                cost_server=os.environ.get("KPUFORGE_COST_SERVER_URL") or None,
+            )
         self._dumps |= self._result.dumps
         return self._result.kmodel, self._result.report
 

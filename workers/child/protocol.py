@@ -53,9 +53,10 @@ class Message(BaseModel):
     """Negative for a signal."""
 
 
-def out_of_memory(limits: Limits) -> JobError:
+def out_of_memory(limits: Limits, *culprits: str) -> JobError:
     return JobError(
         kind="limit",
         message=f"It needed more than the {limits.max_job_memory_mb} MB of memory that this server allows "
-        "(KPUFORGE_MAX_JOB_MEMORY_MB). Use a smaller input size, or compile on your own machine.",
+        + " ".join(["(KPUFORGE_MAX_JOB_MEMORY_MB).", *culprits])
+        + " Use a smaller input size, or compile on your own machine.",
     )

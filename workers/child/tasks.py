@@ -42,8 +42,8 @@ def perform(task: Perform, request: Request, send: Send) -> Message:
         return Message(error=JobError(kind="input", message=_printable(error), fix=error.fix))
     except OverLimit as error:
         return Message(error=JobError(kind="limit", message=str(error)))
-    except MemoryError:
-        return Message(error=protocol.out_of_memory(request.limits))
+    except MemoryError as error:
+        return Message(error=protocol.out_of_memory(request.limits, *getattr(error, "__notes__", ())))
     except Exception as error:
         if is_disk_full(error):
             return Message(error=JobError(kind="storage", message=DISK_FULL))
