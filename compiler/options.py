@@ -66,6 +66,7 @@ class CompileOptions(Preprocessing):
 
     target: Literal["k230", "cpu"] = _option("k230", "model", "k230 uses the KPU; cpu emits StackVM code only.")
     input_shapes: dict[str, list[int | str]] = _option({}, "model", "Fixes or names open dimensions, by input name.")
+    input_names: list[str] = _option([], "model", "Start the model at these tensors, which become its inputs.")
     output_names: list[str] = _option([], "model", "Cut the model at these tensors.")
     task: Literal["auto", "classify", "detect", "segment", "pose", "obb", "semantic", "other"] = _option(
         "auto", "model", "What the model does, if its metadata and outputs do not say. It chooses the metric."

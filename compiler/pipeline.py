@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from compiler import buckets, kmodel
 from compiler.calibration import detection_warnings, scene_warnings
 from compiler.calibration.holdout import hold_back
-from compiler.importers import ImportedModel, import_model, read_model
+from compiler.importers import ImportedModel, import_model, read_model, started_at
 from compiler.ir.graph import Graph
 from compiler.optimise import optimise
 from compiler.options import CompileOptions, parse_options
@@ -98,7 +98,7 @@ def compile_model(
 
 
 def _import(model: Path | bytes, options: CompileOptions, data: Any) -> tuple[ImportedModel, CompileOptions, Preset]:
-    source = read_model(model)
+    source = started_at(read_model(model), options.input_names, options.output_names)
     options, preset = with_preset(options, source, data)
     return import_model(model, options, source), options, preset
 

@@ -123,6 +123,10 @@ class Draw:
     def _cast(self, x):
         return make("cast", make("abs", x) if x.dtype.kind == "f" else x, dtype=np.dtype(self.pick(ANY)))
 
+    def _bit_cast(self, x):
+        bits = make("bit_cast", x, dtype=np.dtype(self.pick(["int32", "uint32"])))
+        return self.pick([bits, make("bit_cast", bits, dtype=x.dtype)])
+
     def _where(self, x):
         return make("where", self.partner(x, "bool"), *self.pick([tuple, reversed])([x, self.partner(x)]))
 
@@ -285,7 +289,7 @@ class Draw:
 
 ALL_RANKS, SOME_AXIS = (0, 1, 2, 3, 4, 5, 6), (1, 2, 3, 4, 5, 6)
 NEEDS = {
-    **dict.fromkeys((*UNARY, "quantize"), (ALL_RANKS, FLOATS)),
+    **dict.fromkeys((*UNARY, "quantize", "bit_cast"), (ALL_RANKS, FLOATS)),
     **dict.fromkeys((*COMMUTATIVE, *ORDERED, *COMPARISONS, "abs", "neg", "sign"), (ALL_RANKS, NUMBERS)),
     **dict.fromkeys(("not", "and", "or", "xor"), (ALL_RANKS, ("bool",))),
     **dict.fromkeys(("equal", "where", "cast", "reshape", "expand", "dims"), (ALL_RANKS, ANY)),

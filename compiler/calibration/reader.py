@@ -69,7 +69,7 @@ class Reader:
             notes.append(f"These files are not calibration data and were skipped: {quoted(self.skipped)}.")
         state = [x.name for x in self._every_input if x.name in self._unused]
         if state:
-            notes.append(f"The calibration arrays for {quoted(state)} were not needed: the model's own state is fed.")
+            notes.append(f"The calibration arrays for {quoted(state)} were not needed: the compiler fills that in.")
         if unused := [key for key in self._unused if key not in state]:
             notes.append(f"These calibration arrays match no input and were skipped: {quoted(unused)}.")
         return list(dict.fromkeys(notes))

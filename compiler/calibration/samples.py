@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from compiler.calibration.draws import WithDraws
 from compiler.calibration.files import blamed_on
 from compiler.calibration.fitting import convert
 from compiler.calibration.holdout import Sample, Subset, evenly
@@ -21,6 +22,7 @@ from compiler.calibration.reader import Reader, Source, Stack
 from compiler.calibration.sanity_checks import look_over
 from compiler.calibration.state import FedSequence, Loop
 from compiler.errors import CompileError, quoted
+from compiler.ir.draw import Draw
 from compiler.ir.graph import Graph, Node
 from compiler.options import CompileOptions
 from compiler.report.schema import State
@@ -57,27 +59,35 @@ class Samples(Sequence[list[np.ndarray]]):
 
 
 def open_samples(
-    sources: Sequence[Source] | Source, graph: Graph, options: CompileOptions, layout: str, state: Sequence[State] = ()
+    sources: Sequence[Source] | Source,
+    graph: Graph,
+    options: CompileOptions,
+    layout: str,
+    state: Sequence[State] = (),
+    draws: Mapping[str, Draw] | None = None,
 ) -> Samples:
     """The samples for `graph`, which is the graph after preprocessing. No sources give no samples."""
     if isinstance(sources, str | PathLike | Upload | Mapping | np.ndarray):
         sources = [sources]
     loop = Loop(graph, state)
-    given = Graph(loop.given_inputs, graph.outputs, graph.output_names)
+    if not draws or all(x.name in draws for x in loop.given_inputs):  # then only the data can say how many to draw
+        draws = {}
+    given = Graph(tuple(x for x in loop.given_inputs if x.name not in draws), graph.outputs, graph.output_names)
     with ExitStack() as resources:
         reader = Reader(given, graph.inputs, options, layout, resources)
         found = _Stacked(list(reader.stacks(sources)), given.inputs)
         # Every step of a sequence is run, whichever of them are kept.
-        steps = chosen = Subset(found, found.choose(None if state else options.samples_count, bool(state)))
+        steps = Subset(found, found.choose(None if state else options.samples_count, bool(state)))
         if sources and not steps:
             seen = f"only {quoted(reader.skipped)}" if reader.skipped else "nothing"
             raise reader.misfit or CompileError(f"The calibration data holds no samples; {seen} was found. {_FORMS}.")
-        fed: Sequence[Sample] = chosen
+        whole = WithDraws(steps, loop.given_inputs, draws) if draws else steps
+        fed: Sequence[Sample] = whole
         if state and steps:
             kept = evenly(len(steps), options.samples_count or len(steps))
-            fed = FedSequence(loop, steps, found.restarts(steps.positions), kept, resources)
+            fed = FedSequence(loop, whole, found.restarts(steps.positions), kept, resources)
         warnings, is_noise = look_over(steps, given, options, layout) if steps else ([], False)
-        samples = Samples(fed, steps if state else (), resources.pop_all())
+        samples = Samples(fed, whole if state else (), resources.pop_all())
     samples.warnings, samples.is_noise = [*reader.warnings(), *found.warnings(), *warnings], is_noise
     return samples
 

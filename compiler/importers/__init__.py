@@ -5,14 +5,14 @@ A format's package reads its file into a `SourceModel` and lists its ops:
     compiler.importers.tflite.read_tflite(data: bytes) -> SourceModel
     compiler.importers.tflite.op_names() -> list[str]
 
-Open dimensions, `output_names`, tensor names and the message about unsupported nodes are handled here, for both.
+Open dimensions, cuts, tensor names and the message about unsupported nodes are handled here, for both.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Literal
@@ -22,8 +22,10 @@ from compiler.importers.files import open_model
 from compiler.importers.metadata import Metadata
 from compiler.importers.shapes import resolve_shapes, stated_shape, trial_shapes
 from compiler.importers.source import SourceModel, SourceTensor
+from compiler.importers.starts import started_at
 from compiler.importers.steps import Ranges, find_steps, step_warnings
 from compiler.importers.translation import Translation, translate
+from compiler.ir.draw import Draw
 from compiler.ir.graph import Graph
 from compiler.options import CompileOptions
 from compiler.report.origins import ImportedNode
@@ -42,23 +44,37 @@ class ImportedModel:
     warnings: list[str]
     metadata: Metadata
     nodes: Sequence[ImportedNode] = ()
+    draws: Mapping[str, Draw] = field(default_factory=dict)
+    """The inputs that stand for random ops."""
 
 
 def import_model(model: Path | bytes, options: CompileOptions, source: SourceModel | None = None) -> ImportedModel:
     """`source` is the model, if it has been read already. It serves one translation. Raises CompileError."""
-    source = source or read_model(model)
+    source = started_at(source or read_model(model), options.input_names, options.output_names)
     shapes, warnings = resolve_shapes(source.inputs, options)
     translation = translate(source, shapes, options.output_names)
 
     def attempt(ranges: Ranges) -> Translation:
         stepped = options.model_copy(update={"shape_bucket_range_info": ranges})
-        return translate(read_model(model), resolve_shapes(source.inputs, stepped)[0], options.output_names)
+        fresh = started_at(read_model(model), options.input_names, options.output_names)
+        return translate(fresh, resolve_shapes(source.inputs, stepped)[0], options.output_names)
 
     if found := find_steps(options.shape_bucket_range_info, translation, attempt):
         translation = attempt(found)
         warnings += step_warnings(options.shape_bucket_range_info, found)
     warnings += dict.fromkeys(translation.source.warnings)
-    return ImportedModel(translation.graph(), source.layout, warnings, source.metadata, translation.imported_nodes())
+    warnings += _notes(translation.source, bool(options.output_names))
+    graph, draws = translation.graph(), translation.source.draws
+    return ImportedModel(graph, source.layout, warnings, source.metadata, translation.imported_nodes(), draws)
+
+
+def _notes(source: SourceModel, is_cut: bool) -> list[str]:
+    """How the kmodel's inputs and outputs differ from the file's."""
+    notes = [source.outputs_note] if source.outputs_note and not is_cut else []
+    return notes + [
+        f'A kmodel draws no random numbers, so "{name}" is a further input. Fill it anew for each run: {draw}.'
+        for name, draw in source.draws.items()
+    ]
 
 
 def inspect_model(model: Path | bytes) -> ModelSummary:
@@ -67,7 +83,7 @@ def inspect_model(model: Path | bytes) -> ModelSummary:
     trial = translate(source, trial_shapes(source.inputs, TRIAL_SIZE), ())
     open_inputs = [x.name for x in source.inputs if x.shape is None or not all(isinstance(d, int) for d in x.shape)]
     outputs = [_port(y) for y in source.outputs]
-    warnings = list(dict.fromkeys(source.warnings))
+    warnings = [*dict.fromkeys(source.warnings), *_notes(source, is_cut=False)]
     if open_inputs:
         # A node may be invalid only at the sizes that we made up.
         trial.failures = [failure for failure in trial.failures if failure.unsupported]
@@ -79,6 +95,9 @@ def inspect_model(model: Path | bytes) -> ModelSummary:
         for port in outputs:
             if port.name in trial.values:
                 port.shape = list(trial.values[port.name].type.fixed_shape)
+    cuts = trial.cuts()
+    if cuts.tail:
+        warnings.append(cuts.advice())
     return ModelSummary(
         format=source.format,
         inputs=[_port(x) for x in source.inputs],
@@ -86,7 +105,7 @@ def inspect_model(model: Path | bytes) -> ModelSummary:
         op_counts=dict(Counter(node.op for node in source.nodes).most_common()),
         quantised=source.quantised,
         unsupported=[UnsupportedNode(name=f.node.name, op=f.node.op, reason=f.reason) for f in trial.failures],
-        cut_output_names=trial.cut(),
+        cut_output_names=[] if cuts.tail else cuts.head.get("output_names", []),
         warnings=warnings,
     )
 

@@ -7,15 +7,21 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from compiler.importers import files, supported_ops
-from compiler.importers.onnx import algebra, definitions, linear, model, scope
+from compiler.importers.onnx import algebra, definitions, linear, model, packed_weights, scope
 from compiler.ir.ops.build import MAX_TENSOR_BYTES
 
 _ONNX_CONDITIONS = {
-    "Compress, NonZero": "The condition is constant.",
+    "Compress": "The condition is constant.",
+    "NonZero": "The mask is constant, or serves `y[mask] = f(x[mask])` with an `f` that treats each row by itself.",
+    "Bernoulli, Random ops": "Not inside a loop, branch or function. Each becomes [an input](cuts.md#random-ops).",
+    "DequantizePacked": f"The formats {', '.join(packed_weights.GGUF_FORMATS)}.",
+    "TfIdfVectorizer": "On token numbers, with a fixed length.",
+    "com.microsoft.Attention, MultiHeadAttention": "As written for the CPU: no shared cache buffer, packed operands or "
+    "`do_rotary`.",
     "Det": f"Matrices of up to {linear.MAX_DETERMINANT}x{linear.MAX_DETERMINANT}.",
     "AveragePool": "Not with all of dilations, `ceil_mode` and `count_include_pad`, if a window is cut short.",
     "BatchNormalization, Dropout": "Evaluation mode.",
-    "BitCast": "Between integer types.",
+    "BitCast": "Between integer types, or those of 32 bits and float32. A NaN loses its payload.",
     "If": "Where the condition depends on the data, both branches run, and must give the same shapes.",
     "Loop, Scan": "Unrolled, so the trip count is constant. A Loop without scan outputs may end early on the data.",
     "LSTM, GRU, RNN": "An open time axis needs an LSTM or GRU with the usual activations and no peepholes, clip or "
@@ -42,7 +48,7 @@ def render() -> str:
 
 <!-- Written by `python -m compiler.importers.op_table > docs/ops.md`. -->
 
-`kpuforge inspect MODEL` lists the nodes that cannot be compiled, and the `output_names` that cut the model before them.
+`kpuforge inspect MODEL` lists the nodes that cannot be compiled, and how to [cut the model](cuts.md) around them.
 An op on this page compiles; the report says whether it runs on the KPU or the CPU.
 `compiler/targets/k230/ops/` has a file for each kind that the KPU runs.
 
@@ -83,7 +89,8 @@ These are built from their definitions in the installed `onnx` package, which mu
 {_rows((", ".join(names), reason) for reason, names in refused.items())}
 
 QDQ and QLinear models keep their own scales. A model with only its weights quantised, or one from ONNX Runtime's
-`quantize_dynamic`, is taken as a float model.
+`quantize_dynamic`, is taken as a float model. A model that ONNX Runtime's optimiser saved compiles, unless it holds ops
+of `com.microsoft.nchwc`, which suit one processor: save it at the level `ORT_ENABLE_EXTENDED`.
 
 ## TFLite
 

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
 from compiler.importers.metadata import Metadata
+from compiler.ir.draw import Draw
 from compiler.ir.graph import Node
 from compiler.ir.ops import InvalidNode
+
+DEPENDS_ON_DATA = "the size of its result depends on the data, and a kmodel's shapes cannot"
+DATA_SIZED = "data_sized"
+"""The op of a stand-in for such a result. Its last axis is a variable of its own."""
 
 
 class Unsupported(InvalidNode):
@@ -63,3 +68,9 @@ class SourceModel:
     metadata: Metadata = field(default_factory=Metadata)
     warnings: Sequence[str] = ()
     """Read after the last `build`, which may add to them."""
+    describe: Callable[[str], SourceTensor | None] = lambda name: None
+    """An inner tensor, as far as the file tells. None if it could be no input."""
+    draws: Mapping[str, Draw] = field(default_factory=dict)
+    """The results of random ops, which `build` adds here and returns as `input` nodes."""
+    outputs_note: str = ""
+    """How `outputs` differ from the file's own, if they do."""

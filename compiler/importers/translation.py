@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import difflib
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from compiler.errors import CompileError, quoted
 from compiler.importers import soundness
+from compiler.importers.cuts import Cuts, find_cuts
+from compiler.importers.data_sizes import stand_ins_behind
 from compiler.importers.node_limit import NodeCount
-from compiler.importers.source import SourceModel, SourceNode, Unsupported
+from compiler.importers.source import DEPENDS_ON_DATA, SourceModel, SourceNode, Unsupported
 from compiler.ir.dims import Dim
 from compiler.ir.graph import Graph, Node, post_order
-from compiler.ir.ops import OPS, InvalidNode, make
+from compiler.ir.ops import InvalidNode, make
 from compiler.ir.types import TensorType
 from compiler.report.origins import ImportedNode
 
@@ -50,8 +51,8 @@ class Translation:
     def graph(self) -> Graph:
         """Raises one CompileError for all the failures."""
         if self.failures:
-            cut = self.cut() if any(f.unsupported for f in self.failures) or self._is_static else []
-            raise CompileError(self._explain(cut), {"output_names": cut} if cut else None)
+            cuts = self.cuts()
+            raise CompileError(self._explain(cuts), cuts.fix)
         outputs = []
         for name in self.output_names:
             if name not in self.values:
@@ -62,13 +63,12 @@ class Translation:
                 raise CompileError(f'Output "{name}": {error}.') from None
         return Graph(tuple(self.inputs), tuple(outputs), tuple(self.output_names))
 
-    def cut(self) -> list[str]:
-        """The last tensors before the failures, with the outputs that do not depend on them."""
-        edge = dict.fromkeys([*self.output_names, *(name for node in self.unbuilt for name in node.inputs)])
-        given = {x.name for x in self.source.inputs}
-        reached = [name for name in edge if name in self.values and name not in given]
-        computed = OPS.keys() - {"const", "dims"}
-        return [name for name in reached if self.values[name].op in computed] if self.failures else []
+    def cuts(self) -> Cuts:
+        """No cut is offered if a node is invalid: then the model or its sizes need mending."""
+        if not self.failures or not all(failure.unsupported for failure in self.failures):
+            return Cuts()
+        failed = [failure.node for failure in self.failures]
+        return find_cuts(self.source, self.output_names, self.needed, failed, self.values)
 
     def imported_nodes(self) -> list[ImportedNode]:
         def described(node: SourceNode) -> ImportedNode:
@@ -85,20 +85,15 @@ class Translation:
     def _is_static(self) -> bool:
         return all(x.type.is_static for x in self.inputs)
 
-    def _explain(self, cut: list[str]) -> str:
+    def _explain(self, cuts: Cuts) -> str:
         lines = [f'{f.node.op} "{f.node.name}": {_LONG_FORMULA.sub("(open)", f.reason)}.' for f in self.failures]
         if len(lines) > MAX_LISTED_NODES:
             ops = ", ".join(dict.fromkeys(f.node.op for f in self.failures[MAX_LISTED_NODES:]))
             lines[MAX_LISTED_NODES:] = [f"And {len(lines) - MAX_LISTED_NODES} more: {ops}."]
         if len(lines) > 1:
             lines = [f"{len(self.failures)} nodes cannot be compiled:", *(f"  {line}" for line in lines)]
-        if any(f.unsupported for f in self.failures):
-            option = f'"output_names": {json.dumps(cut, ensure_ascii=False)}'
-            lines.append(
-                f"To end the model before that and do the rest in your application, set {option}."
-                if cut
-                else "Export the model without that, and do that step in your application."
-            )
+        if all(f.unsupported for f in self.failures):
+            lines.append(cuts.advice())
         elif not self._is_static:
             lines.append("The model must be valid at every size in its ranges: check their min and step.")
         return "\n".join(lines)
@@ -141,15 +136,39 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
             except MALFORMED as error:
                 result.failures.append(Failure(node, f"its operands or attributes are malformed ({error})", False))
             else:
-                pairs = zip(node.outputs, built, strict=False)
-                values.update((name, y.named(name, node.name)) for name, y in pairs if name and y is not None)
+                for name, y in zip(node.outputs, built, strict=False):
+                    if name and y is not None:
+                        values.setdefault(name, y.named(name, node.name))  # input_names may have taken one result
+                result.inputs += [values[name] for name in node.outputs if name in source.draws]
                 if all(name in values for name in node.outputs if name):
                     continue
                 result.failures.append(Failure(node, "not all of its outputs can be computed", unsupported=True))
         elif node.inner_refusals:
             result.failures.append(Failure(node, "; ".join(node.inner_refusals), unsupported=True))
         result.unbuilt.append(node)
+    while lasting := stand_ins_behind([*result.output_names, *(x for n in result.unbuilt for x in n.inputs)], values):
+        _refuse_after_all(result, lasting)
     return result
+
+
+def _refuse_after_all(result: Translation, names: set[str]) -> None:
+    """Takes back the nodes that make these tensors, and all that depend on them."""
+    failures, unbuilt = {id(failure.node): failure for failure in result.failures}, set(map(id, result.unbuilt))
+    gone: set[str] = set()
+    for node in result.needed:
+        if not gone.isdisjoint(node.inputs):
+            if not node.refusal:
+                failures.pop(id(node), None)
+        elif names.isdisjoint(node.outputs):
+            continue
+        else:
+            failures[id(node)] = Failure(node, DEPENDS_ON_DATA, unsupported=True)
+        unbuilt.add(id(node))
+        gone.update(filter(None, node.outputs))
+    for name in gone:
+        result.values.pop(name, None)
+    result.failures = [failures[id(node)] for node in result.needed if id(node) in failures]
+    result.unbuilt = [node for node in result.needed if id(node) in unbuilt]
 
 
 def _spoilt_constants(source: SourceModel, node: SourceNode, values: Mapping[str, Node]) -> list[str]:

@@ -202,3 +202,10 @@ def resolve(value: Any, sizes: Sizes) -> Any:
 def is_static(value: Any) -> bool:
     """Whether `value`, a dimension or nested tuples, holds no expression."""
     return all(map(is_static, value)) if type(value) is tuple else not isinstance(value, Expr)
+
+
+def variables_in(value: Any) -> set[Variable]:
+    """Of a dimension, or of nested tuples."""
+    if type(value) is tuple:
+        return set().union(*map(variables_in, value))
+    return set(value.variables) if isinstance(value, Expr) else set()

@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 
 from compiler.errors import CompileError
 from compiler.importers.files import MAX_MODEL_BYTES, ModelFile
-from compiler.ir.graph import Graph
+from compiler.ir.graph import Graph, Node
 
 IR_VERSIONS = 4, 10
 """From the first, weights need not be listed as inputs. Later ones than the second add nothing that we import, and an
@@ -26,18 +26,25 @@ class Handover:
 
 def hand_over(file: ModelFile, graph: Graph) -> Handover:
     """`graph` is what was imported from `file`. Raises CompileError with a clause if the runtime may not have it."""
-    return (_onnx if file.format == "onnx" else _tflite)(file, [x.name for x in graph.inputs], graph.output_names)
+    return (_onnx if file.format == "onnx" else _tflite)(file, graph.inputs, graph.output_names)
 
 
-def _onnx(file: ModelFile, inputs: Sequence[str], outputs: Sequence[str]) -> Handover:
-    """Cut at `outputs`, with all weights inside, and with no stated shapes, since options may override those."""
+def _onnx(file: ModelFile, fed: Sequence[Node], outputs: Sequence[str]) -> Handover:
+    """Cut at both ends, with all weights inside, and with no stated shapes, since options may override those."""
+    from compiler.importers.onnx.amendments import amend
     from compiler.importers.onnx.proto import ModelProto, TensorProto, ValueInfoProto
     from compiler.importers.onnx.scope import captures
-    from compiler.importers.onnx.tensors import external_bytes
+    from compiler.importers.onnx.tensors import NUMPY_TYPES, external_bytes
 
     model = ModelProto.FromString(file.data)
-    graph, needed, pending = model.graph, set(), list(outputs)
+    amend(model)
+    graph, needed, pending, inputs = model.graph, set(), list(outputs), [x.name for x in fed]
     makers = {name: node for node in graph.node for name in node.output}
+    for inner in (x for x in fed if x.name in makers):
+        results = makers.pop(inner.name).output  # the node's other results may still be needed
+        results[list(results).index(inner.name)] = f"{inner.name} (replaced by an input)"
+        code = next(code for code, dtype in NUMPY_TYPES.items() if dtype == inner.dtype)
+        graph.input.add(name=inner.name).type.tensor_type.elem_type = code
     while pending:
         if (name := pending.pop()) and name not in needed:
             needed.add(name)
@@ -78,10 +85,12 @@ def _tensors(message: Message) -> Iterator[Message]:
                 yield from _tensors(inner)
 
 
-def _tflite(file: ModelFile, inputs: Sequence[str], outputs: Sequence[str]) -> Handover:
+def _tflite(file: ModelFile, fed: Sequence[Node], outputs: Sequence[str]) -> Handover:
     from compiler.importers.tflite.model import ELSEWHERE, read_subgraphs
 
-    subgraphs = read_subgraphs(file.data)
+    subgraphs, inputs = read_subgraphs(file.data), [x.name for x in fed]
+    if any(y.name in inputs for operator in subgraphs[0].operators for y in operator.outputs):
+        raise CompileError("it cannot start at inner tensors")
     for subgraph in subgraphs:
         if any(tensor.oddity == ELSEWHERE for tensor in subgraph.tensors):
             raise CompileError(f"a tensor {ELSEWHERE}")

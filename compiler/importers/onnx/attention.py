@@ -15,11 +15,17 @@ from compiler.ir.ops import const, make
 _PLAIN_ATTRIBUTES = {"is_causal", "kv_num_heads", "q_num_heads", "scale", "softmax_precision", "qk_matmul_output_mode"}
 
 
-def _by_head(x: Node, call: Call, attribute: str) -> Node:
-    if x.rank == 4:
-        return x
-    heads = call.need(attribute)
+def by_head(x: Node, heads: Dim) -> Node:
+    """From [batch, tokens, width] to [batch, heads, tokens, size]."""
     return move_axis(reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), 2, 1)
+
+
+def by_token(x: Node) -> Node:
+    return reshape(move_axis(x, 1, 2), (x.shape[0], x.shape[2], x.shape[1] * x.shape[3]))
+
+
+def _by_head(x: Node, call: Call, attribute: str) -> Node:
+    return x if x.rank == 4 else by_head(x, call.need(attribute))
 
 
 def _shared(x: Node, heads: Dim) -> Node:
@@ -45,4 +51,4 @@ def _attention(call: Call) -> Node | Sequence[Node | None]:
         later = less(positions(scores.shape[2:], 0), positions(scores.shape[2:], 1))
         scores = add(scores, where(later, const(-np.inf), const(0.0)))
     y = make("matmul", make("softmax", scores, axis=3), v)
-    return y if call[0].rank == 4 else reshape(move_axis(y, 1, 2), (*call[0].shape[:2], y.shape[1] * y.shape[3]))
+    return y if call[0].rank == 4 else by_token(y)

@@ -61,6 +61,8 @@ def _shift(call: Call) -> Node:
 @builds("BitCast")
 def _bit_cast(call: Call) -> Node:
     x, dtype = call[0], NUMPY_TYPES.get(call.need("to"))
+    if dtype is not None and {x.dtype.name, dtype.name} in ({"float32", "int32"}, {"float32", "uint32"}):
+        return make("bit_cast", x, dtype=dtype)
     if dtype is None or dtype.kind not in "iu" or x.dtype.kind not in "iub" or dtype.itemsize != x.dtype.itemsize:
         raise Unsupported(f"the runtime cannot read the bits of {x.dtype} as {type_name(call.need('to'))}")
     return cast(cast(x, I64), dtype)

@@ -14,6 +14,7 @@ from compiler.importers.onnx.proto import GraphProto, NodeProto
 from compiler.importers.onnx.shape_values import shape_value
 from compiler.importers.source import Unsupported
 from compiler.ir.dims import Dim
+from compiler.ir.draw import Draw
 from compiler.ir.graph import Node
 from compiler.ir.ops import InvalidNode
 from compiler.ir.ops.registry import require
@@ -30,6 +31,12 @@ class Surroundings(Protocol):
 
     def stored_type(self, name: str) -> int | None:
         """The ONNX element type of a constant, before it was widened."""
+
+    def note_draw(self, name: str, draw: Draw) -> None:
+        """Makes this result of a random op an input of the model."""
+
+    def true_places(self, mask: Node) -> Node:
+        """A stand-in for NonZero of a mask that is not constant."""
 
 
 @dataclass(frozen=True)

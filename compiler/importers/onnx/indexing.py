@@ -23,7 +23,9 @@ from compiler.importers.onnx.algebra import (
     where,
 )
 from compiler.importers.onnx.call import BUILDERS, Call, builds, scalar
-from compiler.importers.source import Unsupported
+from compiler.importers.onnx.masked import assigned, is_masked
+from compiler.importers.onnx.slabs import with_slab
+from compiler.importers.source import DEPENDS_ON_DATA, Unsupported
 from compiler.ir.builders.selection import along
 from compiler.ir.dims import lowest, product
 from compiler.ir.graph import Node
@@ -32,7 +34,6 @@ from compiler.ir.ops.layout import with_axis
 from compiler.ir.types import I64
 
 BUILDERS.update(
-    GatherElements=lambda call: make("gather_elements", call[0], call[1], axis=call.axis(0)),
     GatherND=lambda call: make("gather_nd", call[0], call[1], batch_dims=call.get("batch_dims", 0)),
     ScatterND=lambda call: _scatter(call[0], cast(call[1], I64), call[2], call),
 )
@@ -46,6 +47,23 @@ def _gather(call: Call) -> Node:
     # One constant index is a slice, which the KPU can do.
     row = narrow(x, axis, index + x.shape[axis] if index < 0 else index, 1)
     return reshape(row, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+@builds("GatherElements")
+def _gather_elements(call: Call) -> Node:
+    """PyTorch picks whole rows by repeating each index along its row. Copying the rows is some twenty times faster."""
+    x, indices, axis = call[0], call[1], call.axis(0)
+    y = make("gather_elements", x, indices, axis=axis)
+    if indices.op != "expand" or with_axis(x.shape, axis, 1) != with_axis(y.shape, axis, 1):
+        return y
+    (stated,) = indices.inputs
+    lengths = (1,) * (x.rank - stated.rank) + stated.shape
+    if any(length != 1 for length in lengths[axis + 1 :]):
+        return y
+    rows = expand(reshape(stated, lengths[: axis + 1]), y.shape[: axis + 1])
+    if product(x.shape[:axis]) == 1:
+        return gather(x, reshape(rows, y.shape[axis : axis + 1]), axis)
+    return make("gather_nd", x, unsqueeze(rows, -1), batch_dims=axis)
 
 
 def _rounds(x: Node, indices: Node) -> list[np.ndarray]:
@@ -67,7 +85,8 @@ def _scatter(x: Node, indices: Node, updates: Node, call: Call) -> Node:
     if not updates.type.size:
         return x
     if reduction == "none":
-        return make("scatter_nd", x, indices, updates)
+        y = make("scatter_nd", x, indices, updates)
+        return assigned(x, indices, updates) if is_masked(indices) else with_slab(x, indices, updates) or y
     rows = product(indices.shape[:-1])
     updates = reshape(updates, (rows, *updates.shape[indices.rank - 1 :]))
     indices = reshape(indices, (rows, indices.shape[-1]))
@@ -131,7 +150,7 @@ def _reverse_sequence(call: Call) -> Node:
 
 def _constant_mask(node: Node) -> np.ndarray:
     if not node.is_const:
-        raise Unsupported("the size of its result depends on the data, and a kmodel's shapes cannot")
+        raise Unsupported(DEPENDS_ON_DATA)
     return node.array
 
 
@@ -143,4 +162,4 @@ def _compress(call: Call) -> Node:
 
 @builds("NonZero")
 def _non_zero(call: Call) -> Node:
-    return const(np.argwhere(_constant_mask(call[0])).T)
+    return const(np.argwhere(call[0].array).T) if call[0].is_const else call.scope.true_places(call[0])

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 
 from google.protobuf.message import DecodeError
 
@@ -11,6 +14,8 @@ from compiler.errors import CompileError
 from compiler.importers.files import OpenNeighbour
 from compiler.importers.metadata import Metadata
 from compiler.importers.onnx.algebra import cast
+from compiler.importers.onnx.amendments import amend
+from compiler.importers.onnx.ort_quantised import QUANTISE_AT_RUN_TIME, TAKE_DYNAMIC_SCALES
 from compiler.importers.onnx.proto import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 from compiler.importers.onnx.scope import Library, Scope, captures, op_name, opset_of
 from compiler.importers.onnx.sequences import SEQUENCE
@@ -27,6 +32,8 @@ _PORT_TYPES = {**NUMPY_TYPES, TensorProto.DOUBLE: F32, TensorProto.BFLOAT16: F32
 
 def read_onnx(data: bytes, open_neighbour: OpenNeighbour) -> SourceModel:
     model = _parse(data)
+    optional = [x.name for x in model.graph.input if x.type.HasField("optional_type")]
+    outputs_note = amend(model)
     graph, opset = model.graph, opset_of(model.opset_import, 1)
     library = Library({op_name(f.domain, f.name, f.overload): f for f in model.functions}, open_neighbour)
     stored = {tensor.name: tensor for tensor in graph.initializer}
@@ -44,9 +51,10 @@ def read_onnx(data: bytes, open_neighbour: OpenNeighbour) -> SourceModel:
         if (code := port.type.tensor_type.elem_type) in (TensorProto.DOUBLE, TensorProto.BFLOAT16)
         and port.name not in stored
     ]
+    warnings += [f'The input "{name}" is optional in the model, but the kmodel always takes it.' for name in optional]
     if opset > NEWEST_OPSET:
         warnings.append(f"The model has opset {opset}; its ops are read as opset {NEWEST_OPSET} defines them.")
-    if undone:
+    if undone or any(node.op in QUANTISE_AT_RUN_TIME for node in nodes):
         warnings.append("The model quantises its activations at run time. It is taken as a float model.")
 
     def build(node: SourceNode, operands: list[Node | None]) -> Sequence[Node | None]:
@@ -74,7 +82,32 @@ def read_onnx(data: bytes, open_neighbour: OpenNeighbour) -> SourceModel:
         quantised=_is_quantised(graph, nodes),
         metadata=Metadata.of({entry.key: entry.value for entry in model.metadata_props}),
         warnings=warnings,
+        describe=_describer(model),
+        draws=library.draws,
+        outputs_note=outputs_note,
     )
+
+
+def _describer(model: ModelProto) -> Callable[[str], SourceTensor | None]:
+    @cache
+    def inferred() -> dict[str, ValueInfoProto]:
+        from onnx import shape_inference  # slow to load, and seldom needed
+
+        graph = model.graph
+        with suppress(Exception):  # its C++ raises several unrelated classes
+            graph = shape_inference.infer_shapes(model.SerializeToString(), data_prop=True).graph
+        return {value.name: value for value in (*graph.value_info, *graph.output)}
+
+    def describe(name: str) -> SourceTensor | None:
+        value = inferred().get(name) or ValueInfoProto(name=name)
+        kind, code = value.type.WhichOneof("value"), value.type.tensor_type.elem_type
+        if kind not in (None, "tensor_type") or (code and code not in _PORT_TYPES):
+            return None
+        # Inference makes up a name for each size that it cannot work out.
+        x, known = _port(value), {d.dim_param for x in model.graph.input for d in x.type.tensor_type.shape.dim}
+        return replace(x, shape=x.shape and tuple(d if isinstance(d, int) or d in known else None for d in x.shape))
+
+    return describe
 
 
 def _parse(data: bytes) -> ModelProto:
@@ -150,17 +183,28 @@ def _dynamic_quantisers(nodes: list[SourceNode], outputs: set[str]) -> set[str]:
         for name in node.inputs:
             users[name].append(node)
 
-    def feeds_only(name: str, *ops: str) -> bool:
-        return name not in outputs and bool(users[name]) and all(n.op in ops and n.outputs for n in users[name])
+    def others(name: str, results: tuple[str, ...]) -> list[SourceNode]:
+        """Its readers, but for those that dequantise the quantiser's results themselves."""
+        return [n for n in users[name] if _dequantised_by(n) != results]
 
-    def is_undone(values: str, scale: str, zero: str) -> bool:
-        products = ("MatMulInteger", "ConvInteger")
-        if not (feeds_only(values, *products) and feeds_only(zero, *products) and feeds_only(scale, "Mul")):
+    def feeds_only(name: str, *ops: str, beside: tuple[str, ...] = ("",)) -> bool:
+        return (
+            name not in outputs and bool(users[name]) and all(n.op in ops and n.outputs for n in others(name, beside))
+        )
+
+    def is_undone(*results: str) -> bool:
+        (values, scale, zero), products = results, ("MatMulInteger", "ConvInteger")
+        readers = (values, products), (zero, products), (scale, ("Mul",))
+        if not all(feeds_only(name, *ops, beside=results) for name, ops in readers):
             return False
-        factors = {scale, *(n.outputs[0] for n in users[scale])}
-        casts = [n.outputs[0] for product in users[values] for n in users[product.outputs[0]] if n.outputs]
-        return all(feeds_only(n.outputs[0], "Cast") for n in users[values]) and all(
+        factors, sums = {scale, *(n.outputs[0] for n in others(scale, results))}, others(values, results)
+        casts = [n.outputs[0] for product in sums for n in users[product.outputs[0]] if n.outputs]
+        return all(feeds_only(n.outputs[0], "Cast") for n in sums) and all(
             feeds_only(name, "Mul") and all(factors.intersection(n.inputs) for n in users[name]) for name in casts
         )
 
     return {n.outputs[0] for n in quantisers if is_undone(*n.outputs)}
+
+
+def _dequantised_by(node: SourceNode) -> tuple[str, ...]:
+    return tuple(node.inputs[at] for at in TAKE_DYNAMIC_SCALES.get(node.op, ()) if at < len(node.inputs))

@@ -55,7 +55,7 @@ def _group_norm(call: Call) -> Node:
     return _per_channel(reshape(y, x.shape), scale, bias)
 
 
-def _layer_norm(x: Node, scale: Node, bias: Node | None, axis: int, epsilon: float) -> Node:
+def layer_norm(x: Node, scale: Node, bias: Node | None, axis: int, epsilon: float) -> Node:
     shape, bias = x.shape[axis:], bias or const(0.0)
     if max(scale.rank, bias.rank) <= len(shape):
         return make("layer_norm", x, expand(scale, shape), expand(bias, shape), axis=axis, epsilon=epsilon)
@@ -65,19 +65,13 @@ def _layer_norm(x: Node, scale: Node, bias: Node | None, axis: int, epsilon: flo
 @builds("LayerNormalization")
 def _layer_normalization(call: Call) -> tuple[Node, ...]:
     x, axis = call[0], call.axis(-1)
-    y = _layer_norm(x, call[1], call.optional(2), axis, call.get("epsilon", 1e-5))
+    y = layer_norm(x, call[1], call.optional(2), axis, call.get("epsilon", 1e-5))
     mean = reduced(x, "mean", range(axis, x.rank))
     return y, mean, _inverse_rms(sub(x, mean), range(axis, x.rank), call)
 
 
-@builds("com.microsoft.SkipLayerNormalization")
-def _skip_layer_norm(call: Call) -> tuple[Node | None, ...]:
-    total = add(add(call[0], call[4]) if call.optional(4) else call[0], call[1])
-    return _layer_norm(total, call[2], call.optional(3), total.rank - 1, call.get("epsilon", 1e-12)), None, None, total
-
-
 @builds("RMSNormalization", "SimplifiedLayerNormalization")
-def _rms_norm(call: Call) -> Node:
+def over_rms(call: Call) -> Node:
     x = call[0]
     return mul(mul(x, _inverse_rms(x, range(call.axis(-1), x.rank), call)), call[1])
 

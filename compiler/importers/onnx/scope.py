@@ -9,12 +9,13 @@ from itertools import islice
 from typing import Any
 
 from compiler.importers.files import OpenNeighbour
-from compiler.importers.onnx import definitions
+from compiler.importers.onnx import definitions, masked
 from compiler.importers.onnx.call import BUILDERS, Call
 from compiler.importers.onnx.proto import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 from compiler.importers.onnx.sequences import SEQUENCE, TAKE_SEQUENCES
 from compiler.importers.onnx.tensors import read_tensor
-from compiler.importers.source import Unsupported
+from compiler.importers.source import DEPENDS_ON_DATA, Unsupported
+from compiler.ir.draw import Draw
 from compiler.ir.graph import Node
 from compiler.ir.ops import InvalidNode, const
 from compiler.ir.ops.registry import require
@@ -27,12 +28,13 @@ MAX_NEW_CONSTANT_BYTES = 256 << 20
 """What folding may add to the model's own constants."""
 MAX_STORED_BYTES = 2 << 30
 
-_DATA_DEPENDENT = "the size of its result depends on the data, and a kmodel's shapes cannot"
-_RANDOM = "it draws random numbers; make them an input of the model"
 REFUSALS = {
-    **dict.fromkeys(("NonMaxSuppression", "Unique"), _DATA_DEPENDENT),
-    **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), _RANDOM),
-    **dict.fromkeys(("Bernoulli", "Multinomial"), _RANDOM),
+    **dict.fromkeys(("NonMaxSuppression", "Unique"), DEPENDS_ON_DATA),
+    "Multinomial": "it draws random classes; make uniform numbers an input of the model, and choose by those",
+}
+_REFUSED_DOMAINS = {
+    "com.microsoft.nchwc.": "ONNX Runtime's optimiser wrote it for one kind of processor. Compile the original model, "
+    "or save it at the level ORT_ENABLE_EXTENDED",
 }
 
 _ATTRIBUTES: dict[int, Callable[[AttributeProto], Any]] = {
@@ -79,6 +81,9 @@ class Library:
     stored_types: dict[str, int] = field(default_factory=dict)
     stored: dict[int, tuple[TensorProto, Node]] = field(default_factory=dict)
     """By the message's id, so that a loop reads its weights once. Holding the message keeps that id its own."""
+    draws: dict[str, Draw] = field(default_factory=dict)
+    stand_ins: dict[Node, Node] = field(default_factory=dict)
+    """NonZero's result for each mask, since all its uses must agree on the number of rows."""
     stored_bytes: int = 0
     new_bytes: int = 0
     unrolled: int = 0
@@ -86,6 +91,8 @@ class Library:
     def refusal(self, op: str) -> str:
         if op in self.functions or op in BUILDERS or op in definitions.OPS:
             return ""
+        if reason := _REFUSED_DOMAINS.get(op[: op.rfind(".") + 1]):
+            return reason
         return REFUSALS.get(op, "it is a custom op" if "." in op else "this op is not supported")
 
     def inner_refusals(self, proto: NodeProto) -> tuple[str, ...]:
@@ -138,6 +145,17 @@ class Scope:
 
     def stored_type(self, name: str) -> int | None:
         return self.library.stored_types.get(name)
+
+    def note_draw(self, name: str, draw: Draw) -> None:
+        if self.depth:
+            raise Unsupported("it draws random numbers inside a loop, branch or function; make them an input")
+        self.library.draws[name] = draw
+
+    def true_places(self, mask: Node) -> Node:
+        if self.depth or not mask.rank:
+            raise Unsupported(DEPENDS_ON_DATA)
+        known = self.library.stand_ins
+        return known.get(mask) or known.setdefault(mask, masked.stand_in(mask, len(known) + 1))
 
     def build(self, proto: NodeProto, inputs: Sequence[Node | None], op: str) -> Sequence[Node | None]:
         if refusal := self.library.refusal(op):

@@ -34,6 +34,7 @@ def read_tflite(data: bytes) -> SourceModel:
         build=lambda node, operands: lowering.build(node.detail, operands),
         enter=lambda name, node: enter(tensors[name], node),
         leave=lambda name, node: leave(tensors[name], node),
+        describe=lambda name: _port(tensors[name]) if tensors[name].type in DTYPES else None,
         quantised=any(y.grid and not len(y.data) and op.name != "DENSIFY" for op in main.operators for y in op.outputs),
         metadata=tflite_metadata(data),
         warnings=lowering.warnings,

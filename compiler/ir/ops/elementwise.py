@@ -132,6 +132,8 @@ for _name, _meaning in COMPARISONS.items():
     define(_name, _compare_type, _meaning, elementwise=True)
 define("where", _where_type, np.where, elementwise=True)
 define("cast", lambda x, dtype: TensorType(dtype, x.shape), lambda x, dtype: x.astype(dtype), elementwise=True)
+# Between float32 and integers of 32 bits. No range of the operand says anything of the result, so it has no traits.
+define("bit_cast", lambda x, dtype: TensorType(dtype, x.shape), lambda x, dtype: x.view(dtype))
 # One scale and zero point for the whole tensor.
 define("quantize", lambda x, scale, zero, dtype: TensorType(dtype, x.shape), _quantize, elementwise=True)
 define("dequantize", lambda x, scale, zero: TensorType(F32, x.shape), _dequantize, elementwise=True, on_grid=True)

@@ -19,7 +19,7 @@ _COPIES = ("concat", "gather", "slice", "tile")
 _LOOPS = {
     **dict.fromkeys(("layer_norm", "softmax", "unary"), "VECTOR_MATH"),
     **dict.fromkeys(("dequantize", "quantize", "gather_elements", "hard_swish", "leaky_relu"), "SCALAR"),
-    **dict.fromkeys(("top_k", "transpose"), "SCALAR"),
+    "transpose": "SCALAR",
     **dict.fromkeys(("elu", "sigmoid", "softplus", "swish"), "SCALAR_MATH"),
     **dict.fromkeys(("erf", "gelu"), "ERF"),
     "compare": "COMPARE",
@@ -95,6 +95,9 @@ def _per_element(call: Node) -> float:
         case "reduce", kind:
             fast = kind == "mean" and x.dtype == F32 and call.inputs[1].array.tolist() == [x.rank - 1]
             return timing.VECTOR if fast else timing.GENERIC_REDUCE
+        case ("top_k",):  # only the largest along the last axis have a loop of their own
+            is_tight = call.inputs[3].array.item() and call.inputs[2].array.item() == x.rank - 1
+            return timing.SCALAR if is_tight else timing.GENERIC_REDUCE
         case "where", _ if call.dtype.itemsize >= 4:
             return timing.VECTOR
         case ("transpose",) if x.rank != 4:

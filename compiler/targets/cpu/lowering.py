@@ -11,10 +11,12 @@ from compiler.errors import CompileError
 from compiler.ir.graph import Node
 from compiler.ir.ops import OPS, InvalidNode, const, make
 from compiler.ir.types import F16, F32
-from compiler.targets.cpu.kernels import arithmetic, indexing, layout, reduction, windows
+from compiler.targets.cpu.kernels import arithmetic, indexing, layout, reduction, sorting, windows
 from compiler.targets.cpu.nodes import NATIVE, Rule
 
-RULES: Mapping[str, Rule] = arithmetic.RULES | layout.RULES | indexing.RULES | reduction.RULES | windows.RULES
+RULES: Mapping[str, Rule] = (
+    arithmetic.RULES | layout.RULES | indexing.RULES | reduction.RULES | sorting.RULES | windows.RULES
+)
 
 
 class Lowering:

@@ -53,6 +53,24 @@ def test_static_quantisation_becomes_float_ops_between_fake_quants(network, tmp_
         assert conv.inputs[1].is_const and conv.inputs[1].name.startswith("w")
 
 
+DECODER = """(float[1,3,8,8] x) => (float[1,2,12,12] y) {
+    [n1] c = Conv<pads=[1,1,1,1]>(x, w1) [n2] p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(c)
+    [n3] u = Resize<mode="MODE">(p, , twice) [n4] j = Concat<axis=1>(u, c) [n5] a = AveragePool<kernel_shape=[1,1]>(j)
+    [n6] e = Pad(a, pads) [n7] left, right = Split<axis=1, num_outputs=2>(e) [n8] y = Conv(right, w2) }"""
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_ops_left_on_the_integers_move_to_floats_and_so_to_the_kpu(tmp_path, mode):
+    constants = {"w1": (4, 3, 3, 3), "w2": (2, 4, 1, 1), "twice": [1.0, 1, 2, 2], "pads": [0, 0, 2, 2] * 2}
+    model, path = parse(DECODER.replace("MODE", mode), **constants), tmp_path / "q.onnx"
+    del model.opset_import[1:]
+    settings = {"quant_format": quantization.QuantFormat.QOperator, "activation_type": quantization.QuantType.QUInt8}
+    quantization.quantize_static(model, path, Reader(), reduce_range=True, **settings)
+    graph = imported(onnx.load(path)).graph
+    assert all(node.dtype == np.float32 for node in graph.nodes)
+    assert relative_error(graph, onnx.load(path)) < 0.005
+
+
 def test_dynamic_quantisation_is_taken_as_float(network, tmp_path):
     path = tmp_path / "q.onnx"
     reference = onnx.ModelProto.FromString(network.SerializeToString())

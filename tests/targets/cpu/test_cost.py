@@ -50,3 +50,8 @@ def test_a_slow_path_costs_its_instructions_at_1600_mhz(build, instructions):
 def test_a_batched_mask_does_not_take_the_slow_path():
     masked = make("add", placeholder("x", (2, 8, 50, 50)), placeholder("mask", (2, 1, 1, 50)))
     assert cost.seconds(masked) < 0.1 * masked.type.size * 440 / 1.6e9
+
+
+def test_top_k_of_a_long_row_does_not_take_the_slow_path():
+    best = make("top_k", placeholder("x", (1, 24000)), k=300, axis=1)
+    assert cost.seconds(best) < 0.3 * 24000 * 515 / 1.6e9

@@ -12,6 +12,7 @@ from compiler.kmodel import read_kmodel
 from compiler.targets.cpu.isa import decode
 from tests.oracle import assert_match_evaluator, cpu_kmodel, graph_of, placeholder
 from tests.random_graphs import DRAWN_OPS, single_op
+from tests.targets.cpu.board import last_frames
 
 EDGES = np.array(
     [
@@ -83,6 +84,29 @@ def test_searches_among_ties_near_ties_and_infinities():
     rows = np.float32([[1, 1, 1, 1, 1], [0, 2e-7, 1e-7, 0, 0], [-np.inf] * 5, [np.inf, 3, np.inf, 3, -np.inf]])
     cases = [op_case("arg_reduce", rows, kind=kind, axis=1, last=last) for kind in ("max", "min") for last in (0, 1)]
     assert_match_evaluator(cases + [op_case("top_k", rows, k=3, axis=1, largest=largest) for largest in (False, True)])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "uint8"])
+def test_top_k_of_long_rows_takes_the_earliest_of_equal_values(dtype):
+    random = np.random.default_rng(0)
+    rows = np.stack([random.integers(0, levels, 900) for levels in (1, 3, 40, 250)]).astype(dtype)
+    rows[1] = np.sort(rows[1])
+    if dtype == "float32":
+        rows[0], rows[0, 500:503], rows[2, ::50] = -np.inf, 0, np.inf
+    assert_match_evaluator(
+        [
+            op_case("top_k", x, k=k, axis=1, largest=largest)
+            for x, k in ((rows, 30), (rows[2:3], 50), (rows, 1), (rows[:, :40], 40))
+            for largest in (False, True)
+        ]
+    )
+
+
+def test_bit_cast_keeps_every_bit_of_zeros_subnormals_and_infinities():
+    x = np.concatenate([EDGES, np.float32([np.inf, -np.inf, 1e-45, -3e-39, 2.0**-126, np.finfo("f").max])])
+    pairs = (x, "int32"), (x, "uint32"), (x.view("int32"), "float32"), (x.view("uint32"), "float32")
+    jobs = [(cpu_kmodel(op_case("bit_cast", a, dtype=np.dtype(to))[0]), [[a]]) for a, to in pairs]
+    assert [y.tobytes() for (y,) in last_frames(jobs)] == [x.tobytes()] * 4
 
 
 def test_log_softmax_does_not_underflow():

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from compiler.ir.builders.float_bits import bit_cast
 from compiler.ir.dims import product
 from compiler.ir.graph import Node
 from compiler.ir.ops import const, make
@@ -245,6 +246,7 @@ RULES: dict[str, Rule] = {
     "mod": _remainder,
     "where": _where,
     "cast": _cast,
+    "bit_cast": bit_cast,
     "quantize": _quantize,
     "dequantize": _dequantize,
     "fake_quant": lambda node: make("mul", _steps(node), node["scale"]),

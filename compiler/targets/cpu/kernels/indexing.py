@@ -37,12 +37,20 @@ def _gather(node: Node) -> Node:
 def _gather_elements(node: Node) -> Node:
     (x, indices), axis = node.inputs, node["axis"]
     _check_constant(indices, [x.shape[axis]])
-    return take_along(x, from_start(indices, x.shape[axis]), axis)
+    return take_along(x, indices if _is_one_line(x, axis) else from_start(indices, x.shape[axis]), axis)
+
+
+def _is_one_line(x: Node, axis: int) -> bool:
+    return all(size == 1 for other, size in enumerate(x.shape) if other != axis)
 
 
 def take_along(x: Node, indices: Node, axis: int) -> Node:
     """The board has a vector kernel for the second-last axis that reads freed memory; a new last axis avoids it."""
     shape = indices.shape
+    if _is_one_line(x, axis):
+        return make(
+            "reshape", make("gather", x, make("reshape", indices, shape=(product(shape),)), axis=axis), shape=shape
+        )
     if axis == x.rank - 2:
         x, indices = (make("reshape", t, shape=(*t.shape, 1)) for t in (x, indices))
     return make("reshape", kernel("gather_elements", TensorType(x.dtype, indices.shape), x, axis, indices), shape=shape)

@@ -6,19 +6,17 @@ import math
 
 import numpy as np
 
-from compiler.ir.builders.selection import along, counting, window
+from compiler.ir.builders.selection import window
 from compiler.ir.builders.unroll import Cell
 from compiler.ir.dims import lowest, product
 from compiler.ir.graph import Node
 from compiler.ir.ops import const, dims, make
-from compiler.ir.ops.layout import with_axis
 from compiler.ir.types import BOOL, F32, I64, TensorType
 from compiler.kmodel.records import TYPE_NAMES
 from compiler.targets.cpu import timing
 from compiler.targets.cpu.kernels.arithmetic import floats_only
-from compiler.targets.cpu.kernels.indexing import take_along
-from compiler.targets.cpu.kernels.layout import RESHAPES, around, filled
-from compiler.targets.cpu.nodes import Rule, field, kernel, loop
+from compiler.targets.cpu.kernels.layout import RESHAPES, filled
+from compiler.targets.cpu.nodes import Rule, kernel, loop
 
 
 def identity(kind: str, dtype: np.dtype) -> float:
@@ -63,34 +61,6 @@ def _arg_reduce(node: Node) -> Node:
     )
 
 
-def _top_k(node: Node) -> Node:
-    """The kernel's values are right, but among equal ones it picks and orders indices as it likes."""
-    k, largest = node["k"], node["largest"]
-    if k == 1:
-        return make("arg_reduce", node.inputs[0], kind="max" if largest else "min", axis=node["axis"])
-    x = around(node.inputs[0], node["axis"])  # never the last axis, for which the board has other code
-    length = dims(x.shape[1])
-
-    def best(values: Node, largest: bool) -> tuple[Node, Node]:
-        shape = with_axis(values.shape, 1, k)
-        both = kernel("top_k", TensorType(values.dtype, shape), values, k, 1, int(largest), 1)
-        return field(both, 0, both.type), field(both, 1, TensorType(I64, shape))
-
-    def worse(a: Node, b: Node) -> Node:
-        return make("cast", make("less", *((a, b) if largest else (b, a))), dtype=I64)
-
-    # Keys that are all different choose the right k: better than the last value, then equal to it, earliest first.
-    last = window(best(x, largest)[0], 1, k - 1, 1)
-    grade = make("sub", worse(x, last), worse(last, x))
-    chosen = best(make("add", make("mul", grade, length), along(counting(x.shape[1]), 1, 3)), False)[1]
-    # Sorted, equal values form runs. Sorting by run and then by index orders each of them.
-    values, order = best(take_along(x, chosen, 1), largest)
-    previous = make("gather", values, np.maximum(np.arange(k) - 1, 0), axis=1)
-    runs = make("mul", make("cumsum", worse(values, previous), axis=1), length)
-    keys = best(make("add", runs, take_along(chosen, order, 1)), False)[0]
-    return make("reshape", make("sub", keys, runs), shape=node.shape)
-
-
 def _softmax(node: Node) -> Node:
     floats_only(node)
     return kernel("softmax", node.type, node.inputs[0], node["axis"])
@@ -127,7 +97,6 @@ def _recurrent(node: Node) -> Node:
 RULES: dict[str, Rule] = {
     "reduce": _reduce,
     "arg_reduce": _arg_reduce,
-    "top_k": _top_k,
     "softmax": _softmax,
     "log_softmax": _log_softmax,
     "layer_norm": _layer_norm,
