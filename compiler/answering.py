@@ -30,6 +30,7 @@ def answer_photo(
         # The content tells the format: what a page takes from a camera or the clipboard has no extension.
         file = File(photo.name if file.suffix in PHOTOS else f"{photo.name}.jpg", file.size, file.open)
     imported = import_model(model, options)
+    options = imported.completed(options)
     with ExitStack() as resources, Reference(model, imported, options) as reference:
         prepared = prepare(imported, options, None, None, resources)
         if options.photo_fit == "auto":

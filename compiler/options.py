@@ -68,12 +68,19 @@ class CompileOptions(Preprocessing):
     input_shapes: dict[str, list[int | str]] = _option({}, "model", "Fixes or names open dimensions, by input name.")
     input_names: list[str] = _option([], "model", "Start the model at these tensors, which become its inputs.")
     output_names: list[str] = _option([], "model", "Cut the model at these tensors.")
+    signature: str = _option("", "model", "Which of a TFLite file's signatures to compile, if not serving_default.")
     task: Literal["auto", "classify", "detect", "segment", "pose", "obb", "semantic", "other"] = _option(
         "auto", "model", "What the model does, if its metadata and outputs do not say. It chooses the metric."
     )
     class_names: list[str] = _option([], "model", "In the model's order, in place of those in its metadata.")
     state: dict[str, str] = _option({}, "model", "For each input that the caller feeds back, the output that feeds it.")
     state_initial: dict[str, float] = _option({}, "model", "What fills a state input at the first step, if not 0.")
+    layer_state: Literal["auto", "carry", "reset"] = _option(
+        "auto",
+        "model",
+        "Whether TFLite's LSTM, RNN and SVDF ops carry their state from run to run. auto carries it for those that "
+        "take one time step, and resets it for those that take a sequence.",
+    )
     context_length: int | None = _option(
         None, "model", "Compile a language model, whose cache holds this many tokens.", ge=2, le=4096
     )

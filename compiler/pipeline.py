@@ -100,9 +100,10 @@ def compile_model(
 
 
 def _import(model: Path | bytes, options: CompileOptions, data: Any) -> tuple[ImportedModel, CompileOptions, Preset]:
-    source = started_at(read_model(model), options.input_names, options.output_names)
+    source = started_at(read_model(model, options), options.input_names, options.output_names)
     options, preset = with_preset(options, source, data)
-    return import_model(model, options, source), options, preset
+    imported = import_model(model, options, source)
+    return imported, imported.completed(options), preset
 
 
 def _compile_language_model(

@@ -58,7 +58,7 @@ def state(*shape, **fields):
 
 
 class Net:
-    """One subgraph. An option whose value is a Net calls it."""
+    """One subgraph. An option whose value is a Net calls it, and `custom` holds a custom op's numbers."""
 
     def __init__(self, *inputs):
         self.inputs, self.outputs, self.operators = list(inputs), [], []
@@ -107,6 +107,7 @@ class Net:
             )
             model.operatorCodes[-1].version = _FIRST_VERSIONS.get(op, 1)
             entry.inputs, entry.outputs = [places.get(x, -1) for x in operands], [places[y] for y in results]
+            entry.customOptions = options.get("custom") and list(np.int32(options["custom"]).tobytes())
             options = {key: v._write(model) if isinstance(v, Net) else v for key, v in options.items()}
             entry.intermediates = [len(graph.tensors) + i for i in range(len(options.get("intermediates", ())))]
             graph.tensors += [_tensor(t, "intermediate", model) for t in options.pop("intermediates", ())]
@@ -134,19 +135,21 @@ def pack(model):
 
 def litert(model, feeds):
     """The outputs of LiteRT's own kernels, with no delegate."""
-    interpreter = Interpreter(
-        model_content=model,
-        num_threads=1,
-        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-    )
+    return next(litert_steps(model, [feeds]))
+
+
+def litert_steps(model, samples, resolver=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES):
+    """The outputs for one sample after another, on one interpreter, which keeps its state."""
+    interpreter = Interpreter(model_content=model, num_threads=1, experimental_op_resolver_type=resolver)
     inputs = [detail["index"] for detail in interpreter.get_input_details()]
-    for index, feed in zip(inputs, feeds, strict=True):
+    for index, feed in zip(inputs, samples[0], strict=True):
         interpreter.resize_tensor_input(index, feed.shape)
     interpreter.allocate_tensors()
-    for index, feed in zip(inputs, feeds, strict=True):
-        interpreter.set_tensor(index, feed)
-    interpreter.invoke()
-    return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+    for feeds in samples:
+        for index, feed in zip(inputs, feeds, strict=True):
+            interpreter.set_tensor(index, feed)
+        interpreter.invoke()
+        yield [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
 
 
 def _filled(table, **fields):

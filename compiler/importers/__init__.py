@@ -2,7 +2,7 @@
 
 A format's package reads its file into a `SourceModel` and lists its ops:
 
-    compiler.importers.tflite.read_tflite(data: bytes) -> SourceModel
+    compiler.importers.tflite.read_tflite(data: bytes, options: CompileOptions | None) -> SourceModel
     compiler.importers.tflite.op_names() -> list[str]
 
 Open dimensions, cuts, tensor names and the message about unsupported nodes are handled here, for both.
@@ -17,12 +17,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
-from compiler.errors import quoted
+from compiler.errors import CompileError, quoted
 from compiler.importers.files import open_model
 from compiler.importers.metadata import Metadata
 from compiler.importers.shapes import resolve_shapes, stated_shape, trial_shapes
-from compiler.importers.source import SourceModel, SourceTensor
+from compiler.importers.source import SourceModel, SourceState, SourceTensor
 from compiler.importers.starts import started_at
+from compiler.importers.state import state_warnings, with_state
 from compiler.importers.steps import Ranges, find_steps, step_warnings
 from compiler.importers.translation import Translation, translate
 from compiler.ir.draw import Draw
@@ -46,18 +47,31 @@ class ImportedModel:
     nodes: Sequence[ImportedNode] = ()
     draws: Mapping[str, Draw] = field(default_factory=dict)
     """The inputs that stand for random ops."""
+    state: Sequence[SourceState] = ()
+
+    def completed(self, options: CompileOptions) -> CompileOptions:
+        """`options`, with the model's own variables among the state."""
+        if not self.state:
+            return options
+        pairs = {pair.input.name: pair.output for pair in self.state} | options.state
+        initial = {pair.input.name: pair.initial for pair in self.state} | options.state_initial
+        return options.model_copy(update={"state": pairs, "state_initial": initial})
 
 
 def import_model(model: Path | bytes, options: CompileOptions, source: SourceModel | None = None) -> ImportedModel:
     """`source` is the model, if it has been read already. It serves one translation. Raises CompileError."""
-    source = started_at(source or read_model(model), options.input_names, options.output_names)
+
+    def cut(whole: SourceModel) -> tuple[SourceModel, Sequence[str]]:
+        return with_state(started_at(whole, options.input_names, options.output_names), options.output_names)
+
+    source, outputs = cut(source or read_model(model, options))
     shapes, warnings = resolve_shapes(source.inputs, options)
-    translation = translate(source, shapes, options.output_names)
+    translation = translate(source, shapes, outputs)
 
     def attempt(ranges: Ranges) -> Translation:
         stepped = options.model_copy(update={"shape_bucket_range_info": ranges})
-        fresh = started_at(read_model(model), options.input_names, options.output_names)
-        return translate(fresh, resolve_shapes(source.inputs, stepped)[0], options.output_names)
+        fresh = cut(read_model(model, options))[0]
+        return translate(fresh, resolve_shapes(source.inputs, stepped)[0], outputs)
 
     if found := find_steps(options.shape_bucket_range_info, translation, attempt):
         translation = attempt(found)
@@ -65,12 +79,14 @@ def import_model(model: Path | bytes, options: CompileOptions, source: SourceMod
     warnings += dict.fromkeys(translation.source.warnings)
     warnings += _notes(translation.source, bool(options.output_names))
     graph, draws = translation.graph(), translation.source.draws
-    return ImportedModel(graph, source.layout, warnings, source.metadata, translation.imported_nodes(), draws)
+    nodes = translation.imported_nodes()
+    return ImportedModel(graph, source.layout, warnings, source.metadata, nodes, draws, source.state)
 
 
 def _notes(source: SourceModel, is_cut: bool) -> list[str]:
     """How the kmodel's inputs and outputs differ from the file's."""
     notes = [source.outputs_note] if source.outputs_note and not is_cut else []
+    notes += state_warnings(source)
     return notes + [
         f'A kmodel draws no random numbers, so "{name}" is a further input. Fill it anew for each run: {draw}.'
         for name, draw in source.draws.items()
@@ -80,10 +96,11 @@ def _notes(source: SourceModel, is_cut: bool) -> list[str]:
 def inspect_model(model: Path | bytes) -> ModelSummary:
     """Raises CompileError only if the file is no readable model."""
     source = read_model(model)
-    trial = translate(source, trial_shapes(source.inputs, TRIAL_SIZE), ())
+    stateful, wanted = with_state(source, ())
+    trial = translate(stateful, trial_shapes(stateful.inputs, TRIAL_SIZE), wanted)
     open_inputs = [x.name for x in source.inputs if x.shape is None or not all(isinstance(d, int) for d in x.shape)]
     outputs = [_port(y) for y in source.outputs]
-    warnings = [*dict.fromkeys(source.warnings), *_notes(source, is_cut=False)]
+    warnings = [*dict.fromkeys(source.warnings), *_notes(stateful, is_cut=False)]
     if open_inputs:
         # A node may be invalid only at the sizes that we made up.
         trial.failures = [failure for failure in trial.failures if failure.unsupported]
@@ -114,10 +131,14 @@ def supported_ops() -> dict[str, list[str]]:
     return {name: sorted(import_module(f"{__name__}.{name}").op_names()) for name in FORMATS}
 
 
-def read_model(model: Path | bytes) -> SourceModel:
+def read_model(model: Path | bytes, options: CompileOptions | None = None) -> SourceModel:
     file = open_model(model)
     reader = import_module(f"{__name__}.{file.format}")
-    return reader.read_onnx(file.data, file.open_neighbour) if file.format == "onnx" else reader.read_tflite(file.data)
+    if file.format == "tflite":
+        return reader.read_tflite(file.data, options)
+    if options and options.signature:
+        raise CompileError('Only a TFLite model has signatures. Leave "signature" out.', {"signature": None})
+    return reader.read_onnx(file.data, file.open_neighbour)
 
 
 def _port(tensor: SourceTensor) -> Port:

@@ -29,6 +29,14 @@ _ONNX_CONDITIONS = {
     "RoiAlign": "`sampling_ratio` is above 0.",
     "Sequence ops": "Lengths and positions are constant, and no sequence is an input or output of the model.",
 }
+_TFLITE_CONDITIONS = {
+    "WHILE": "Unrolled, so the number of rounds is constant.",
+    "TensorList ops": "Lengths and positions are constant. LiteRT cannot run them, so the kmodel is compared with the "
+    "imported graph.",
+    "MaxPoolingWithArgmax2D, MaxUnpooling2D": "The places are found and used on the CPU. Unpooling takes a stride equal "
+    "to its window.",
+    "RANDOM_STANDARD_NORMAL, RANDOM_UNIFORM": "Each becomes a further input. Not in a loop or branch.",
+}
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -98,6 +106,13 @@ of `com.microsoft.nchwc`, which suit one processor: save it at the level `ORT_EN
 {len(ops["tflite"])} ops:
 
 {_listed(ops["tflite"])}
+
+Of several signatures, `serving_default` is compiled, or the one that `signature` names. Variables become
+[state](preprocessing.md#state). A file that Vela, `edgetpu_compiler` or `neutron-converter` has compiled is refused.
+
+| Op | Condition |
+| --- | --- |
+{_rows(_TFLITE_CONDITIONS.items())}
 """
 
 

@@ -34,6 +34,15 @@ class SourceTensor:
 
 
 @dataclass(frozen=True)
+class SourceState:
+    """A variable of the model's own, as an input and the tensor that feeds it on the next run."""
+
+    input: SourceTensor
+    output: str
+    initial: float
+
+
+@dataclass(frozen=True)
 class SourceNode:
     name: str
     op: str
@@ -74,3 +83,5 @@ class SourceModel:
     """The results of random ops, which `build` adds here and returns as `input` nodes."""
     outputs_note: str = ""
     """How `outputs` differ from the file's own, if they do."""
+    state: Sequence[SourceState] = ()
+    """Not among `inputs` and `outputs` until `with_state` has chosen those that matter."""

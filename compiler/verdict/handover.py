@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from compiler.errors import CompileError
 from compiler.importers.files import MAX_MODEL_BYTES, ModelFile
 from compiler.ir.graph import Graph, Node
+from compiler.options import CompileOptions
 
 IR_VERSIONS = 4, 10
 """From the first, weights need not be listed as inputs. Later ones than the second add nothing that we import, and an
@@ -24,9 +25,11 @@ class Handover:
     outputs: Sequence[str | int]
 
 
-def hand_over(file: ModelFile, graph: Graph) -> Handover:
+def hand_over(file: ModelFile, graph: Graph, options: CompileOptions | None = None) -> Handover:
     """`graph` is what was imported from `file`. Raises CompileError with a clause if the runtime may not have it."""
-    return (_onnx if file.format == "onnx" else _tflite)(file, graph.inputs, graph.output_names)
+    if file.format == "onnx":
+        return _onnx(file, graph.inputs, graph.output_names)
+    return _tflite(file, [x.name for x in graph.inputs], graph.output_names, options)
 
 
 def _onnx(file: ModelFile, fed: Sequence[Node], outputs: Sequence[str]) -> Handover:
@@ -85,16 +88,24 @@ def _tensors(message: Message) -> Iterator[Message]:
                 yield from _tensors(inner)
 
 
-def _tflite(file: ModelFile, fed: Sequence[Node], outputs: Sequence[str]) -> Handover:
-    from compiler.importers.tflite.model import ELSEWHERE, read_subgraphs
+def _tflite(file: ModelFile, inputs: Sequence[str], outputs: Sequence[str], options: CompileOptions | None) -> Handover:
+    from compiler.importers.tflite.entry import read_entry
+    from compiler.importers.tflite.model import ELSEWHERE
 
-    subgraphs, inputs = read_subgraphs(file.data), [x.name for x in fed]
-    if any(y.name in inputs for operator in subgraphs[0].operators for y in operator.outputs):
-        raise CompileError("it cannot start at inner tensors")
-    for subgraph in subgraphs:
+    entry = read_entry(file.data, options)
+    for subgraph in entry.stored:
         if any(tensor.oddity == ELSEWHERE for tensor in subgraph.tensors):
             raise CompileError(f"a tensor {ELSEWHERE}")
         if any(operator.is_custom and operator.name.startswith("Flex") for operator in subgraph.operators):
             raise CompileError("the model holds TensorFlow's own ops, which can read files")
-    places = {tensor.name: index for index, tensor in enumerate(subgraphs[0].tensors)}
-    return Handover(file.data, [places[name] for name in inputs], [places[name] for name in outputs])
+    data, main = file.data, entry.stored[entry.index]
+    places = {tensor.name: index for index, tensor in enumerate(main.tensors)}
+    if entry.index or not {x.name for x in main.inputs}.issuperset(inputs):
+        try:
+            from compiler.verdict.tflite_ports import with_ports
+        except ImportError:
+            raise CompileError("it is not installed") from None
+        data, places = with_ports(data, entry, inputs)
+    if strays := [name for name in (*inputs, *outputs) if name not in places]:
+        raise CompileError(f'it has no tensor "{strays[0]}"')
+    return Handover(data, [places[name] for name in inputs], [places[name] for name in outputs])

@@ -39,7 +39,7 @@ class Reference:
     """The model as the user gave it, loaded once in a child process. If that fails, the imported graph takes over."""
 
     def __init__(self, model: Path | bytes, imported: ImportedModel, options: CompileOptions) -> None:
-        self._model, self._graph = model, imported.graph
+        self._model, self._graph, self._options = model, imported.graph, options
         self._before, self._after = surroundings(imported.graph, options, imported.layout)
         self._child: subprocess.Popen[bytes] | None = None
         self.name = ""
@@ -78,7 +78,7 @@ class Reference:
         if self._child is None:
             file = open_model(self._model)
             self.name = RUNTIME_NAMES[file.format]
-            handover = hand_over(file, self._graph)
+            handover = hand_over(file, self._graph, self._options)
             messages.insert(0, (file.format, handover.model, handover.inputs, handover.outputs))
             self._child = start_runtime()
         if isinstance(outputs := ask(self._child, messages), str):

@@ -45,7 +45,7 @@ class GraphEvaluator:
         if self._graph is None:
             options = parse_options(self._options)
             imported = import_model(self._model, options)
-            self._graph, _ = preprocess(imported.graph, options, imported.layout)
+            self._graph, _ = preprocess(imported.graph, imported.completed(options), imported.layout)
         signature = [Tensor.of(x.type) for x in self._graph.inputs]
         arrays = checked_inputs(_arrays(self._inputs, signature), signature)
         self._outputs = [RuntimeTensor(np.array(y)) for y in evaluate(self._graph, arrays)]

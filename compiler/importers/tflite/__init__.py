@@ -3,21 +3,34 @@
 from __future__ import annotations
 
 from compiler.importers.metadata import tflite_metadata
-from compiler.importers.source import SourceModel, SourceNode, SourceTensor
-from compiler.importers.tflite import arithmetic, control, images, indexing, movement, recurrent, reductions  # noqa: F401
+from compiler.importers.source import SourceModel, SourceNode, SourceState, SourceTensor
+from compiler.importers.tflite import (  # noqa: F401
+    arithmetic,
+    control,
+    images,
+    indexing,
+    lists,
+    mediapipe,
+    movement,
+    randomness,
+    recurrent,
+    reductions,
+)
+from compiler.importers.tflite.entry import read_entry
 from compiler.importers.tflite.flatbuffer import damaged
-from compiler.importers.tflite.lowering import Lowering, enter, leave
-from compiler.importers.tflite.model import Operator, Tensor, read_subgraphs
+from compiler.importers.tflite.lowering import enter, leave
+from compiler.importers.tflite.model import Operator, Tensor
 from compiler.importers.tflite.operation import BUILDERS
 from compiler.importers.tflite.refusals import refusal
 from compiler.importers.tflite.schema import DTYPES
 from compiler.ir.types import F32
+from compiler.options import CompileOptions
 
 
-def read_tflite(data: bytes) -> SourceModel:
+def read_tflite(data: bytes, options: CompileOptions | None = None) -> SourceModel:
     """Raises CompileError."""
-    subgraphs = read_subgraphs(data)
-    main, lowering = subgraphs[0], Lowering(subgraphs, len(data))
+    entry = read_entry(data, options)
+    main, lowering = entry.main, entry.lowering
     tensors = {tensor.name: tensor for tensor in main.tensors}
     for tensor in main.inputs:
         if 0 in tensor.signature:
@@ -38,6 +51,8 @@ def read_tflite(data: bytes) -> SourceModel:
         quantised=any(y.grid and not len(y.data) and op.name != "DENSIFY" for op in main.operators for y in op.outputs),
         metadata=tflite_metadata(data),
         warnings=lowering.warnings,
+        draws=lowering.draws,
+        state=[SourceState(_port(x.before), x.after.name, x.initial) for x in entry.variables],
     )
 
 

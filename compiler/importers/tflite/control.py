@@ -19,7 +19,7 @@ def _if(op: Operation) -> list[Node]:
     pairs = list(zip(*(op.lowering.call(op.options[branch], arguments) for branch in ("then", "else")), strict=True))
     if any(a.type != b.type for a, b in pairs):
         raise Unsupported("the shape of its result depends on the data")
-    return [make("where", make("reshape", condition, shape=()), a, b) for a, b in pairs]
+    return [a if a is b else make("where", make("reshape", condition, shape=()), a, b) for a, b in pairs]
 
 
 @builds("WHILE")

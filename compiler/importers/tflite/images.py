@@ -22,22 +22,22 @@ SAME = 0
 MAX_DEPTH_TAPS = 64
 
 
-def _nchw(x: Node) -> Node:
+def nchw(x: Node) -> Node:
     require(x.rank == 4, f"{x.type} is not an image of rank 4")
     return make("transpose", x, perm=(0, 3, 1, 2))
 
 
-def _nhwc(x: Node) -> Node:
+def nhwc(x: Node) -> Node:
     return make("transpose", x, perm=(0, 2, 3, 1))
 
 
-def _both(op: Operation, option: str) -> tuple[int, int]:
+def both(op: Operation, option: str) -> tuple[int, int]:
     pair = op.options[f"{option}_h"], op.options[f"{option}_w"]
     require(min(pair) > 0, f"its {option} is not positive")
     return pair
 
 
-def _pad(op: Operation, size: Dim, window: Dim, stride: int, dilation: int = 1) -> tuple[Dim, Dim]:
+def padding(op: Operation, size: Dim, window: Dim, stride: int, dilation: int = 1) -> tuple[Dim, Dim]:
     """SAME padding puts the odd pixel at the end."""
     if op.options["padding"] != SAME:
         return 0, 0
@@ -46,32 +46,36 @@ def _pad(op: Operation, size: Dim, window: Dim, stride: int, dilation: int = 1) 
 
 
 def _geometry(op: Operation, x: Node, weights: Node) -> dict[str, Any]:
-    strides, dilations = _both(op, "stride"), _both(op, "dilation")
-    pads = [_pad(op, *axis) for axis in zip(x.shape[2:], weights.shape[2:], strides, dilations, strict=True)]
+    strides, dilations = both(op, "stride"), both(op, "dilation")
+    pads = [padding(op, *axis) for axis in zip(x.shape[2:], weights.shape[2:], strides, dilations, strict=True)]
     return {"strides": strides, "dilations": dilations, "pads": pads}
 
 
 @builds("CONV_2D", "DEPTHWISE_CONV_2D")
 def _conv(op: Operation) -> Node:
-    x = _nchw(op.real())
+    x = nchw(op.real())
     weights = make("transpose", op.weights(1), perm=(0, 3, 1, 2) if op.name == "CONV_2D" else (3, 0, 1, 2))
     require(is_static((x.shape[1], weights.shape)), "its channels or its kernel depend on an open dimension")
     groups = maximum(x.shape[1] // weights.shape[1], 1)
     bias = op.bias(2, weights.shape[0])
-    return _nhwc(op.settle(make("conv", x, weights, bias, groups=groups, clamp=op.clamp, **_geometry(op, x, weights))))
+    return nhwc(op.settle(make("conv", x, weights, bias, groups=groups, clamp=op.clamp, **_geometry(op, x, weights))))
 
 
 @builds("TRANSPOSE_CONV")
 def _transpose_conv(op: Operation) -> Node:
-    """The padding is that of the convolution which would take the stated result back to the input."""
-    x, weights, strides = _nchw(op.real(2)), _nchw(op.real(1)), _both(op, "stride")
     _, *sizes, _ = op.known(0, "output shape")
+    return transposed_conv(op, op.real(2), sizes, bias_at=3)
+
+
+def transposed_conv(op: Operation, image: Node, sizes: Sequence[Dim], bias_at: int) -> Node:
+    """The padding is that of the convolution which would take a result of `sizes` back to the image."""
+    x, weights, strides = nchw(image), nchw(op.real(1)), both(op, "stride")
     pads = []
     for size, length, window, stride in zip(sizes, x.shape[2:], weights.shape[2:], strides, strict=True):
-        before, _ = _pad(op, size, window, stride)
+        before, _ = padding(op, size, window, stride)
         pads.append((before, (length - 1) * stride + window - before - size))
-    bias = op.bias(3, weights.shape[0])
-    return _nhwc(op.settle(make("conv_transpose", x, weights, bias, strides=strides, pads=pads, clamp=op.clamp)))
+    bias = op.bias(bias_at, weights.shape[0])
+    return nhwc(op.settle(make("conv_transpose", x, weights, bias, strides=strides, pads=pads, clamp=op.clamp)))
 
 
 @builds("CONV_3D")
@@ -82,25 +86,25 @@ def _conv_3d(op: Operation) -> Node:
     require(x.rank == weights.rank == 5 and min(stride, dilation) > 0, "it needs rank 5 and positive steps")
     if taps > MAX_DEPTH_TAPS:
         raise Unsupported(f"its kernel is over {MAX_DEPTH_TAPS} deep")
-    x = make("pad", x, pads=[(0, 0), _pad(op, x.shape[1], taps, stride, dilation), (0, 0), (0, 0), (0, 0)])
+    x = make("pad", x, pads=[(0, 0), padding(op, x.shape[1], taps, stride, dilation), (0, 0), (0, 0), (0, 0)])
     batch, depth = x.shape[0], (x.shape[1] - (taps - 1) * dilation - 1) // stride + 1
     terms = []
     for tap in range(taps):
-        frames = _nchw(make("reshape", part(x, 1, tap * dilation, depth, stride), shape=(batch * depth, *x.shape[2:])))
+        frames = nchw(make("reshape", part(x, 1, tap * dilation, depth, stride), shape=(batch * depth, *x.shape[2:])))
         kernel = make("transpose", without_axes(part(weights, 0, tap, 1), [0]), perm=(3, 2, 0, 1))
         bias = filled(kernel.shape[:1], 0, F32) if tap else op.bias(2, kernel.shape[0])
         terms.append(make("conv", frames, kernel, bias, **_geometry(op, frames, kernel)))
-    y = _nhwc(op.activate(reduce(lambda a, b: make("add", a, b), terms)))
+    y = nhwc(op.activate(reduce(lambda a, b: make("add", a, b), terms)))
     return make("reshape", y, shape=(batch, depth, *y.shape[1:]))
 
 
 @builds("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
 def _pool(op: Operation) -> Node:
-    x, window, strides = _nchw(op.real()), _both(op, "filter"), _both(op, "stride")
-    pads = [_pad(op, *axis) for axis in zip(x.shape[2:], window, strides, strict=True)]
+    x, window, strides = nchw(op.real()), both(op, "filter"), both(op, "stride")
+    pads = [padding(op, *axis) for axis in zip(x.shape[2:], window, strides, strict=True)]
     how = {"kind": "max" if op.name == "MAX_POOL_2D" else "mean", "window": window, "strides": strides, "pads": pads}
     y = make("sqrt", make("pool", make("mul", x, x), **how)) if op.name == "L2_POOL_2D" else make("pool", x, **how)
-    return _nhwc(op.settle(op.activate(y)))
+    return nhwc(op.settle(op.activate(y)))
 
 
 def _coordinates(op: Operation) -> str:
@@ -113,13 +117,13 @@ def _coordinates(op: Operation) -> str:
 
 @builds("RESIZE_BILINEAR")
 def _resize_bilinear(op: Operation) -> Node:
-    y = make("resize", _nchw(op.real()), size=op.known(1, "size"), mode="linear", coordinates=_coordinates(op))
-    return _nhwc(op.settle(y))
+    y = make("resize", nchw(op.real()), size=op.known(1, "size"), mode="linear", coordinates=_coordinates(op))
+    return nhwc(op.settle(y))
 
 
 @builds("RESIZE_NEAREST_NEIGHBOR")
 def _resize_nearest(op: Operation) -> Node:
-    x, sizes, coordinates = _nchw(op[0]), op.known(1, "size"), _coordinates(op)
+    x, sizes, coordinates = nchw(op[0]), op.known(1, "size"), _coordinates(op)
     rounding = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
     y = make("resize", x, size=sizes, mode="nearest", coordinates=coordinates, rounding=rounding)
     if x.type.is_static and y.type.is_static:
@@ -128,7 +132,7 @@ def _resize_nearest(op: Operation) -> Node:
         ours = [sampling(before, after, "nearest", coordinates, rounding)[0] for before, after in pairs]
         if not all(map(np.array_equal, theirs, ours)):
             y = make("gather", make("gather", x, theirs[0], axis=2), theirs[1], axis=3)
-    return _nhwc(op.settle(y))
+    return nhwc(op.settle(y))
 
 
 def _nearest_in_float32(before: int, after: int, coordinates: str) -> np.ndarray:
@@ -148,10 +152,10 @@ def _batch_blocks(op: Operation) -> Node:
     if x.rank == 3:
         x, block, margins = with_new_axis(x, 1), [1, *block], [(0, 0), *margins]
     if op.name == "SPACE_TO_BATCH_ND":
-        y = make("space_to_batch", _nchw(x), block=block, pads=margins)
+        y = make("space_to_batch", nchw(x), block=block, pads=margins)
     else:
-        y = make("batch_to_space", _nchw(x), block=block, crops=margins)
-    return without_axes(_nhwc(op.settle(y)), [1] if op[0].rank == 3 else [])
+        y = make("batch_to_space", nchw(x), block=block, crops=margins)
+    return without_axes(nhwc(op.settle(y)), [1] if op[0].rank == 3 else [])
 
 
 @builds("SPACE_TO_DEPTH")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from compiler.importers.building import axis_of
 from compiler.importers.source import Unsupported
+from compiler.importers.tflite.constants import decode
 from compiler.importers.tflite.operation import BUILDERS, Operation, builds, counting, part, with_new_axis
 from compiler.ir.dims import Dim, maximum, minimum, product
 from compiler.ir.graph import Node
@@ -13,7 +16,6 @@ from compiler.ir.ops import const, dims, make
 from compiler.ir.ops.registry import require
 from compiler.ir.types import BOOL, F32, I32, I64
 
-BUILDERS["EMBEDDING_LOOKUP"] = lambda op: make("gather", op[1], _indices(op[0]), axis=0)
 BUILDERS["GATHER_ND"] = lambda op: make("gather_nd", op[0], _indices(op[1]))
 
 
@@ -25,6 +27,17 @@ def _indices(x: Node) -> Node:
 def _count_along(size: Dim, axis: int, rank: int, dtype: np.dtype) -> Node:
     """0, 1, 2... along one axis of a shape that is 1 on the others."""
     return make("reshape", counting(size, dtype), shape=[size if a == axis else 1 for a in range(rank)])
+
+
+@builds("EMBEDDING_LOOKUP")
+def _embedding_lookup(op: Operation) -> Node:
+    """Old converters marked a float model's signed bytes as uint8, and LiteRT still reads them as signed."""
+    table, stored, result = op[1], op.operator.inputs[1], op.operator.outputs[0]
+    if stored and stored.type == "UINT8" and result.type.startswith("FLOAT") and not stored.zeros.any():
+        if not len(stored.data):
+            raise Unsupported("its uint8 table is not a constant")
+        table = const(decode(replace(stored, type="INT8"))).named(stored.name)
+    return make("gather", table, _indices(op[0]), axis=0)
 
 
 @builds("GATHER")

@@ -10,8 +10,9 @@ from compiler.importers.tflite.constants import decode
 from compiler.importers.tflite.model import Operator, Subgraph, Tensor
 from compiler.importers.tflite.operation import BUILDERS, Operation
 from compiler.importers.tflite.refusals import refusal
-from compiler.importers.tflite.schema import DTYPES
+from compiler.importers.tflite.schema import DTYPES, OPAQUE_TYPES
 from compiler.importers.tflite.spectra import COMPLEX, MOVERS, move_parts
+from compiler.ir.draw import Draw
 from compiler.ir.graph import Node
 from compiler.ir.ops import InvalidNode, const, make
 from compiler.ir.ops.registry import require
@@ -28,7 +29,8 @@ ELEMENTS_PER_BYTE = 16
 class Lowering:
     def __init__(self, subgraphs: Sequence[Subgraph], file_size: int) -> None:
         self.warnings: list[str] = []
-        self._subgraphs = subgraphs
+        self.draws: dict[str, Draw] = {}
+        self.subgraphs = list(subgraphs)
         self._constants: dict[Tensor, Node] = {}
         self._elements_left = FREE_ELEMENTS + ELEMENTS_PER_BYTE * file_size
         self._inlined = self._depth = 0
@@ -56,6 +58,8 @@ class Lowering:
         moves_complex = operator.name in MOVERS and operator.outputs[0].type == COMPLEX
         built = move_parts(op) if moves_complex else BUILDERS[operator.name](op)
         results = [built] if isinstance(built, Node) else list(built)
+        for place, tensor in zip(operator.carried, operator.outputs[len(results) :], strict=False):
+            results.append(make("reshape", op.next_states[place], shape=tensor.shape))
         require(len(results) == len(operator.outputs), f"it has {len(operator.outputs)} outputs, not {len(results)}")
         for y in results:
             if y.is_const and y not in operands:
@@ -66,6 +70,8 @@ class Lowering:
 
     def settle(self, y: Node, tensor: Tensor, operator: Operator) -> Node:
         """`y` as the value of `tensor`."""
+        if tensor.type in OPAQUE_TYPES:
+            return y
         stated = DTYPES.get(tensor.type, F32)
         if y.is_const and y.dtype == F32 and len(tensor.scales) and not tensor.grid:
             return y  # per-channel weights on their way through DENSIFY
@@ -82,10 +88,20 @@ class Lowering:
         if self._inlined > MAX_INLINED:
             raise Unsupported(f"with it the model unrolls to over {MAX_INLINED:,} operators")
 
+    def note_draw(self, name: str, draw: Draw) -> None:
+        if self._depth:
+            raise Unsupported("it draws random numbers inside a loop or branch. Make them an input")
+        self.draws[name] = draw
+
+    def add(self, subgraph: Subgraph) -> int:
+        """The index to call it by."""
+        self.subgraphs.append(subgraph)
+        return len(self.subgraphs) - 1
+
     def call(self, index: int, arguments: Sequence[Node]) -> list[Node]:
         """The results of a subgraph, inlined."""
-        require(0 < index < len(self._subgraphs), f"it calls subgraph {index}, which is not there")
-        subgraph = self._subgraphs[index]
+        require(0 < index < len(self.subgraphs), f"it calls subgraph {index}, which is not there")
+        subgraph = self.subgraphs[index]
         self.unroll(len(subgraph.operators) + len(subgraph.inputs) + len(subgraph.outputs) + 1)
         if self._depth >= MAX_NESTING:
             raise Unsupported(f"it nests over {MAX_NESTING} deep")
@@ -122,6 +138,8 @@ def leave(tensor: Tensor, value: Node) -> Node:
     """From a tensor's value to its stored form."""
     if tensor.type == COMPLEX:
         raise Unsupported("it is complex, which no kmodel returns")
+    if tensor.type in OPAQUE_TYPES:
+        raise Unsupported("it is a list or a variable's handle, which no kmodel returns")
     if grid := tensor.grid:
         return make("quantize", value, **grid)
     return make("cast", value, dtype=DTYPES[tensor.type]) if tensor.type == "FLOAT16" else value

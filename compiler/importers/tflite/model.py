@@ -9,12 +9,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from compiler.errors import CompileError
 from compiler.importers.tflite import schema
 from compiler.importers.tflite.flatbuffer import Bytes, Table, damaged
 
 MAX_AXES = 16
 ELSEWHERE = "is kept in another file"
 _GRID_TYPES = ("INT8", "UINT8", "INT16")
+_COMPILED = {
+    "edgetpu-custom-op": ("the Edge TPU", "edgetpu_compiler"),
+    "ethos-u": ("Arm's Ethos-U", "Vela"),
+    "NeutronGraph": ("NXP's Neutron", "neutron-converter"),
+}
+"""By the custom op that stands for the compiled part: the chip, and its compiler."""
 
 T = TypeVar("T")
 
@@ -68,6 +75,9 @@ class Operator:
     outputs: tuple[Tensor, ...]
     options: Mapping[str, Any]
     """As in LiteRT, whatever is not stated reads as 0."""
+    custom_options: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint8))
+    carried: tuple[int, ...] = ()
+    """The places of the operands that are a layer's state, if its last outputs are their next values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,15 +89,26 @@ class Subgraph:
 
 
 def read_subgraphs(data: bytes) -> list[Subgraph]:
-    """The main subgraph comes first. Raises CompileError."""
+    """Raises CompileError."""
     source = Bytes(data)
     model = source.root()
     codes = [_operator_code(table) for table in model.tables(1)]
+    for chip, tool in (_COMPILED[name] for name, is_custom in codes if is_custom and name in _COMPILED):
+        raise CompileError(
+            f"The model file is already compiled for {chip}, and holds that chip's code in place of its layers. "
+            f"Give the model as it was before {tool}."
+        )
     buffers = [_buffer(table, source) for table in model.tables(4)] or [np.empty(0, np.uint8)]
     subgraphs = [_subgraph(table, codes, buffers) for table in model.tables(2)]
     if not subgraphs:
         raise damaged("it holds no graph")
     return subgraphs
+
+
+def read_signatures(data: bytes, subgraphs: int) -> dict[str, int]:
+    """The index of each one's subgraph, by its name. Raises CompileError."""
+    tables = Bytes(data).root().tables(7)
+    return {table.text(2): _pick(range(subgraphs), table.number(4, "I"), "subgraph") for table in tables}
 
 
 def _pick(items: Sequence[T], index: int, what: str) -> T:
@@ -116,6 +137,7 @@ def _subgraph(table: Table, codes: Sequence[tuple[str, bool]], buffers: Sequence
             tuple(None if index == -1 else _pick(tensors, index, "tensor") for index in entry.numbers(1)),
             tuple(_pick(tensors, index, "tensor") for index in entry.numbers(2)),
             _options(entry),
+            entry.array(5, "u1"),
         )
         for entry in table.tables(3)
     ]
@@ -191,7 +213,10 @@ def _options(operator: Table) -> Mapping[str, Any]:
     if table := operator.table(4):
         for slot, spec in enumerate(schema.OPTION_FIELDS.get(operator.number(3, "B"), "").split()):
             name, code, *default = spec.split(":")
-            options[name] = table.numbers(slot) if code == "[" else table.number(slot, code, *map(int, default))
+            if code in "[s":
+                options[name] = table.numbers(slot) if code == "[" else table.text(slot)
+            else:
+                options[name] = table.number(slot, code, *map(int, default))
     if operator.number(11, "B") == schema.COMPOSITE_OPTIONS and (table := operator.table(12)):
         options["decomposition"] = table.number(1, "i")
     return options

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,6 +15,7 @@ from compiler.importers.tflite.constants import dequantise
 from compiler.importers.tflite.model import Operator, Tensor
 from compiler.importers.tflite.schema import DTYPES
 from compiler.ir.dims import Dim, highest, is_static, lowest
+from compiler.ir.draw import Draw
 from compiler.ir.graph import Node
 from compiler.ir.ops import const, make, symbolic_value
 from compiler.ir.ops.registry import require
@@ -51,6 +52,9 @@ class Surroundings(Protocol):
     def call(self, index: int, arguments: Sequence[Node]) -> list[Node]:
         """The results of a subgraph, inlined."""
 
+    def note_draw(self, name: str, draw: Draw) -> None:
+        """Records that an input of this name stands for a random op."""
+
     def unroll(self, operators: int) -> None:
         """Counts operators that a loop is about to add, and refuses too many."""
 
@@ -70,6 +74,8 @@ class Operation:
     lowering: Surroundings
     settled: bool = False
     """Whether the builder has already rounded and named its result."""
+    next_states: dict[int, Node] = field(default_factory=dict)
+    """What a recurrent layer leaves in each operand that is its state, by that operand's place."""
 
     def __getitem__(self, index: int) -> Node:
         operand = self.optional(index)

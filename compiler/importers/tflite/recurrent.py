@@ -1,4 +1,4 @@
-"""LSTM and RNN layers. A plain LSTM stays one op; the rest are unrolled over time."""
+"""LSTM, RNN and SVDF layers. A plain LSTM stays one op; the rest are unrolled over time."""
 
 from __future__ import annotations
 
@@ -60,6 +60,21 @@ def _bidirectional_rnn(op: Operation) -> list[Node]:
     return _layer(op, [lambda x: _rnn_direction(op, x, 1), lambda x: _rnn_direction(op, x, 5)])
 
 
+@builds("SVDF")
+def _svdf(op: Operation) -> Node:
+    """Each filter projects the input to one number, and weighs the last few of those. `rank` filters make a unit."""
+    x, features, times, rank = op.real(), op.weights(1), op.weights(2), op.options["rank"]
+    (batch, _), (filters, memory) = x.shape, times.shape
+    require(rank > 0 and filters % rank == 0, f"its {filters} filters do not make units of {rank}")
+    past = make("reshape", _state(op, 4, batch, filters * memory), shape=(batch, filters, memory))
+    pieces = part(past, 2, 1, memory - 1), with_new_axis(_linear(x, features), 2)
+    op.next_states[4] = window = make("concat", *(piece for piece in pieces if piece.type.size), axis=2)
+    terms = make("reshape", make("mul", window, times), shape=(batch, filters // rank, rank * memory))
+    y = without_axes(make("reduce", terms, kind="sum", axes=(2,)), [2])
+    y = make("add", y, op.bias(3, filters // rank))
+    return y if op.operator.outputs[0].grid else _activation(op, y)  # the integer kernel only saturates
+
+
 def _refuse_second_input(op: Operation, index: int) -> None:
     if (second := op.optional(index)) and second.type.size:
         raise Unsupported("it has an auxiliary input")
@@ -82,7 +97,7 @@ def _state(op: Operation, index: int, batch: Dim, size: Dim) -> Node:
         return make("reshape", op.real(index), shape=(batch, size))
     op.lowering.warnings.append(
         f'{op.name} "{op.operator.outputs[0].name}" starts from a zero state on every run. '
-        "LiteRT carries the state over unless it is reset."
+        'LiteRT carries the state over unless it is reset. For that, set "layer_state" to "carry".'
     )
     return filled((batch, size), 0, F32)
 
@@ -111,6 +126,7 @@ def _rnn_direction(op: Operation, x: Node, first: int) -> Node:
     outputs = [_state(op, first + 3, x.shape[1], weights.shape[0])]
     for step in _steps(op, make("add", _linear(x, weights), op.bias(first + 2, weights.shape[0]))):
         outputs.append(_activation(op, make("add", step, _linear(outputs[-1], recurrent))))
+    op.next_states[first + 3] = outputs[-1]
     return _stacked(outputs[1:])
 
 
@@ -138,7 +154,10 @@ def _lstm_direction(op: Operation, x: Node, first: int, state: int, norms: Seque
             make("concat", p.get(INPUT) or make("neg", p[FORGET]), p[OUTPUT], p[FORGET], p[CELL], axis=0)
             for p in (w, r, bias)
         )
-        return part(make("lstm", x, *joined, h, c), 0, 0, x.shape[0])
+        rows, steps = make("lstm", x, *joined, h, c), x.shape[0]
+        if op.operator.carried:
+            op.next_states |= {state: part(rows, 0, steps - 1, 1), state + 1: part(rows, 0, steps, 1)}
+        return part(rows, 0, 0, steps)
 
     driven = _steps(op, _linear(x, make("concat", *w.values(), axis=0)))
     recurrent = make("concat", *r.values(), axis=0)
@@ -162,6 +181,7 @@ def _lstm_direction(op: Operation, x: Node, first: int, state: int, norms: Seque
         if projection:
             h = _clipped(make("add", _linear(h, projection), op.bias(first + PROJECTION_BIAS, width)), projection_clip)
         outputs.append(h)
+    op.next_states |= {state: h, state + 1: c}
     return _stacked(outputs)
 
 

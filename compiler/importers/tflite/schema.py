@@ -39,6 +39,11 @@ _PLAIN_TYPES = "FLOAT16 FLOAT32 FLOAT64 BOOL INT8 UINT8 INT16 UINT16 INT32 UINT3
 DTYPES = {name: np.dtype(name.lower()) for name in _PLAIN_TYPES.split()}
 """The types that a tensor may have. Constants may also be INT4 or BFLOAT16."""
 
+OPAQUE_TYPES = ("RESOURCE", "VARIANT")
+"""A variable's handle, and a list."""
+CALLEES = {"WHILE": ("condition", "body"), "IF": ("then", "else"), "STABLEHLO_COMPOSITE": ("decomposition",)}
+"""The options that name a subgraph to call."""
+
 _STEP = "padding:b stride_w:i stride_h:i"
 _DILATION = "dilation_w:i:1 dilation_h:i:1"
 _LSTM = "activation:b cell_clip:f projection_clip:f"
@@ -46,6 +51,7 @@ OPTION_FIELDS = {
     1: f"{_STEP} activation:b {_DILATION}",  # Conv2D
     2: f"{_STEP} multiplier:i activation:b {_DILATION}",  # DepthwiseConv2D
     5: f"{_STEP} filter_w:i filter_h:i activation:b",  # Pool2D
+    6: "rank:i activation:b",  # SVDF
     7: "activation:b",  # RNN
     8: "activation:b weights_format:b keep_dims:?",  # FullyConnected
     9: "beta:f",  # Softmax
@@ -82,9 +88,12 @@ OPTION_FIELDS = {
     94: "block:i",  # DepthToSpace
     101: "transpose_a:? transpose_b:?",  # BatchMatMul
     102: "exclusive:? reverse:?",  # Cumsum
+    103: "initialiser:i",  # CallOnce
     106: f"padding:b stride_d:i stride_w:i stride_h:i activation:b dilation_d:i:1 {_DILATION}",  # Conv3D
+    111: "container:s name:s",  # VarHandle
     116: "approximate:?",  # Gelu
 }
-"""By the tag of the BuiltinOptions union, in slot order: name, `struct` code or [ for a list of int32, and default."""
+"""By the tag of the BuiltinOptions union, in slot order: name, type and default.
+A type is a `struct` code, or [ for a list of int32, or s for text."""
 COMPOSITE_OPTIONS = 21
 """The tag of StableHLOCompositeOptions in the BuiltinOptions2 union."""

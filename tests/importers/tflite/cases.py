@@ -180,6 +180,7 @@ case("GATHER", real(2, 5), whole(2, 3, low=0, high=5, dtype=np.int64), axis=1, b
 case("GATHER_ND", real(3, 4, 2), whole(5, 2, low=0, high=3))
 case("EMBEDDING_LOOKUP", whole(4, low=0, high=6), normal(6, 3))
 case("EMBEDDING_LOOKUP", whole(4, low=0, high=6), weights(6, 3))
+case("EMBEDDING_LOOKUP", fed([3, 0, 2]), constant(np.arange(0, 256, 16, np.uint8).reshape(4, 4), scale=0.1))
 for axis in -1, 0, 1:
     case("ONE_HOT", fed([[0, 3, -1], [4, 2, 1]]), 4, 2.5, -1.0, axis=axis)
 case("SCATTER_ND", fed([[0, 1], [2, 3], [0, 1]]), real(3, 2), [3, 4, 2])

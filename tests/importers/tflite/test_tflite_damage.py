@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from compiler.errors import CompileError
 from compiler.importers import import_model, inspect_model
 from compiler.options import CompileOptions
-from tests.importers.tflite.cases import CASES
+from tests.importers.tflite.cases import CASES as PLAIN
+from tests.importers.tflite.stateful import STATEFUL
 
+CASES = PLAIN | STATEFUL
 FUZZ = settings(max_examples=600, derandomize=True, deadline=None, database=None)
 MAX_PEAK_BYTES = 200 << 20
 EDGES = [0, 1, 2, 3, -1, -2, 255, 1 << 15, 1 << 20, (1 << 31) - 1, -(1 << 31)]
