@@ -33,8 +33,8 @@ _TFLITE_CONDITIONS = {
     "WHILE": "Unrolled, so the number of rounds is constant.",
     "TensorList ops": "Lengths and positions are constant. LiteRT cannot run them, so the kmodel is compared with the "
     "imported graph.",
-    "MaxPoolingWithArgmax2D, MaxUnpooling2D": "The places are found and used on the CPU. Unpooling takes a stride equal "
-    "to its window.",
+    "MaxPoolingWithArgmax2D, MaxUnpooling2D": "The places are found and used on the CPU. Unpooling takes a stride "
+    "equal to its window.",
     "RANDOM_STANDARD_NORMAL, RANDOM_UNIFORM": "Each becomes a further input. Not in a loop or branch.",
 }
 

@@ -16,7 +16,7 @@ RECURRENT = {"LSTM", "RNN", "SVDF"} | {
 _CUSTOM = {
     "TFLite_Detection_PostProcess": "it decodes boxes and suppresses overlaps, which is the application's work",
     "Landmarks2TransformMatrix|TransformLandmarks|TransformTensorBilinear": "it is a MediaPipe op that crops by "
-    "landmarks. The face landmarks model of MediaPipe Tasks does without it",
+    "landmarks. Its face_landmark.tflite, with no attention, does without it",
     "Flex.*": "it is a TensorFlow op. Convert the model with TFLITE_BUILTINS alone",
     ".*": "it is a custom op, whose code is not in the file",
 }

@@ -22,11 +22,12 @@ from compiler.importers.tflite.lowering import MAX_INLINED, MAX_NESTING, Lowerin
 from compiler.importers.tflite.model import Operator, Subgraph, Tensor
 from compiler.importers.tflite.operation import BUILDERS, Operation, builds
 from compiler.importers.tflite.refusals import RECURRENT
-from compiler.importers.tflite.schema import CALLEES, DTYPES
+from compiler.importers.tflite.schema import CALLEES
 from compiler.importers.translation import MALFORMED
 from compiler.ir.graph import Node
 from compiler.ir.ops import InvalidNode, const
-from compiler.ir.types import I32
+from compiler.ir.ops.registry import require
+from compiler.ir.types import F32, I32
 
 Key = tuple[str, str]
 """A variable's container and name."""
@@ -118,39 +119,33 @@ class _Rewriter:
         latest, initialisers, head, tail = dict(first), self._initialisers(operators), [], []
         body = self._rewrite([op for op in operators if op.name != "CALL_ONCE"], latest)
         for key, before in first.items():
-            if key not in written:
-                if key not in initialisers:
-                    raise CompileError(f'The model reads the variable "{before.name}", which nothing sets. {_EXPORT}')
-                head.append(_operator("CALL_ONCE", [], before, initialiser=initialisers[key]))
-                continue
-            start = self._start(before, initialisers.get(key))
-            before.shape = before.signature = start.shape
-            after = self._like(before, f"{before.name}_next")
-            if not start.size or start.min() == start.max():
-                tail.append(_operator(ASSIGN, [latest[key]], after))
-                self.variables.append(Variable(before, after, key, float(start.flat[0]) if start.size else 0))
-            elif before.type in ("FLOAT32", "INT32", "INT64"):
-                change, offset = self._like(before, f"{before.name}_change"), self._like(before, f"{before.name}_start")
-                offset.data = np.frombuffer(start.tobytes(), np.uint8)
-                head.append(_operator("ADD", [change, offset], before))
-                tail.append(_operator("SUB", [latest[key], offset], after))
-                self.variables.append(Variable(change, after, key, offset=start))
-            else:
-                raise CompileError(
-                    f'The {before.type} variable "{before.name}" starts from values that differ, but a state starts '
-                    f"from one. {_EXPORT}"
-                )
+            try:
+                if key in written:
+                    opening, closing = self._ports(key, before, latest[key], initialisers.get(key))
+                    head += opening
+                    tail.append(closing)
+                    continue
+                require(key in initialisers, "nothing sets it")
+            except (InvalidNode, *MALFORMED) as error:  # only an output that depends on it must fail
+                before.oddity = f"is a variable, and {error}. {_EXPORT.rstrip('.')}"
+            head.append(_operator("CALL_ONCE", [], before, initialiser=initialisers.get(key, 0)))
         return head + body + tail
 
-    def _start(self, x: Tensor, initialiser: int | None) -> np.ndarray:
-        try:
-            if initialiser is None:
-                self._lowering.reserve(x.shape)
-                return np.zeros(x.shape, DTYPES.get(x.type))
-            (value,) = self._lowering.call(initialiser, [])
-            return value.array
-        except (InvalidNode, *MALFORMED) as error:
-            raise CompileError(f'The first value of the variable "{x.name}" is unknown: {error}. {_EXPORT}') from None
+    def _ports(self, key: Key, first: Tensor, last: Tensor, initialiser: int | None) -> tuple[list[Operator], Operator]:
+        """Notes a variable that is state. Returns the operators after its input, and the one before its output."""
+        if initialiser is None:
+            self._lowering.reserve(first.shape)
+        start = np.zeros(first.shape, F32) if initialiser is None else self._lowering.call(initialiser, [])[0].array
+        first.shape = first.signature = start.shape
+        if not start.size or start.min() == start.max():
+            after = self._like(first, f"{first.name}_next")
+            self.variables.append(Variable(first, after, key, float(start.flat[0]) if start.size else 0))
+            return [], _operator(ASSIGN, [last], after)
+        require(first.type in ("FLOAT32", "INT32", "INT64"), f"a state of {first.type} must start from one value")
+        before, after, offset = (self._like(first, f"{first.name}_{end}") for end in ("change", "change_next", "start"))
+        offset.data = np.frombuffer(start.tobytes(), np.uint8)
+        self.variables.append(Variable(before, after, key, offset=start))
+        return [_operator("ADD", [before, offset], first)], _operator("SUB", [last, offset], after)
 
     def _initialisers(self, operators: Sequence[Operator]) -> dict[Key, int]:
         """For each variable that CALL_ONCE sets, a subgraph that gives only its value."""
@@ -160,13 +155,15 @@ class _Rewriter:
             for key, op in self._accesses(graph.operators):
                 self._patterns.setdefault(key, self._value(op))
             steps = self._rewrite(graph.operators, values)
+            makers = {y: place for place, op in enumerate(steps) for y in op.outputs}
             for key, value in values.items():
-                self._visit(len(steps))
-                needed, kept = {value}, []
-                for op in (op for op in reversed(steps) if not needed.isdisjoint(op.outputs)):
-                    needed.update(filter(None, op.inputs))
-                    kept.append(op)
-                found[key] = self._lowering.add(Subgraph((), (), [value], kept[::-1]))
+                pending, needed = [value], set[int]()
+                for x in pending:
+                    if x in makers and makers[x] not in needed:
+                        needed.add(makers[x])
+                        pending += filter(None, steps[makers[x]].inputs)
+                self._visit(len(pending))
+                found[key] = self._lowering.add(Subgraph((), (), [value], [steps[place] for place in sorted(needed)]))
         return found
 
     def _rewrite(self, operators: Sequence[Operator], latest: dict[Key, Tensor]) -> list[Operator]:

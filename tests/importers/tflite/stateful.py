@@ -29,9 +29,9 @@ def accumulate(net, variable, x):
 
 def running_sum(start):
     """Besides its sum, it has a variable that is only read, and a seed that no output depends on."""
-    net = starting_with(total=start, gain=normal(3), seed=[7, 0, 1])
+    net = starting_with(total=start, gain=normal(3), seed=np.uint32([7, 0, 1]))
     total, seed = handle(net, "total"), handle(net, "seed")
-    net.add("ASSIGN_VARIABLE", seed, net.add("ADD", read(net, seed, dtype="int32"), 1, out="int32"), out=[])
+    net.add("ASSIGN_VARIABLE", seed, read(net, seed, dtype="uint32"), out=[])
     before = read(net, total)
     accumulate(net, total, net.add("MUL", real(3), read(net, handle(net, "gain"))))
     return net.returning(net.add("MUL", before, read(net, total)))

@@ -117,7 +117,7 @@ def test_shape_arithmetic_leaves_no_integer_work(title):
 
 def test_a_length_too_short_to_mirror_is_refused():
     with pytest.raises(CompileError, match="cannot mirror 3 values of an axis that may have only 2"):
-        load(OPEN["mirror"], shape_bucket_range_info={"-1": [2, 9]})
+        load(OPEN["mirror"], shape_bucket_range_info={"-1": [2, 9, 1]})
 
 
 def test_a_recurrent_layer_warns_of_its_state_and_of_a_clip_that_it_cannot_keep():
@@ -210,7 +210,7 @@ def test_the_schema_s_numbers_are_litert_s():
 
 def test_a_detection_head_is_refused_with_the_cut_that_avoids_it():
     net = Net()
-    boxes = net.add("ABS", real(1, 5, 4), out=Tensor(name="boxes"))
+    boxes = net.add("FULLY_CONNECTED", real(5, 16), normal(4, 16), None, out=Tensor(name="boxes"))
     scores = net.add("LOGISTIC", real(1, 5, 2), out=Tensor(name="scores"))
     net.add("TFLite_Detection_PostProcess", boxes, scores, normal(5, 4), out=Tensor(name="found"))
     with pytest.raises(CompileError, match='TFLite_Detection_PostProcess "found"') as refused:

@@ -82,7 +82,7 @@ def test_a_kmodel_is_fed_as_its_report_says():
 def test_a_variable_that_nothing_sets_is_named():
     net = Net()
     net.add("ADD", real(3), read(net, handle(net, "gain")))
-    with pytest.raises(CompileError, match='"gain", which nothing sets'):
+    with pytest.raises(CompileError, match='"gain" is a variable, and nothing sets it'):
         import_model(net.to_bytes(), CARRY)
 
 
