@@ -51,9 +51,11 @@ def _looked_up(table: np.ndarray, codes: Node) -> Node:
 
 def _half(blocks: Node, at: int) -> Node:
     """The float16 at this byte of each block."""
-    low, high = (cast(narrow(blocks, 1, at + byte, 1), I64) for byte in (0, 1))
-    with np.errstate(invalid="ignore"):
-        return _looked_up(np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(F32), add(low, mul(high, 256)))
+    low, high = (narrow(blocks, 1, at + offset, 1) for offset in (0, 1))
+    byte = np.arange(256)
+    sign, exponent = 1 - 2 * (byte >> 7), byte >> 2 & 31
+    steps = add(cast(low, F32), _looked_up(256 * (byte & 3) + 1024 * (exponent > 0), high))
+    return mul(steps, _looked_up(sign * np.where(exponent == 31, np.inf, 2.0 ** (np.maximum(exponent, 1) - 25)), high))
 
 
 def _nibbles(blocks: Node, values: np.ndarray | None = None) -> Node:
