@@ -7,6 +7,7 @@ onnxscript, timm, torchvision, ultralytics, transformers, keras and tensorflow, 
 
 A freshly made network is a poor test: its signal fades layer by layer, and many residual branches start switched off.
 So each batch norm is scaled to pass on a signal of unit size, and each gain that starts near zero is raised.
+A new detector also detects nothing: its scores are about 0.00001. Its class biases are raised until it does.
 """
 
 from __future__ import annotations
@@ -22,7 +23,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-SAMPLES = 8
+SAMPLES, DETECTOR_SAMPLES = 8, 32
+"""The signal of a deep random detector varies so much from photo to photo that 8 do not show its range."""
 BRANCH_GAIN = 0.25
 TOKENS, VOCABULARY = 64, 1000
 
@@ -30,15 +32,15 @@ Samples = np.ndarray
 """Stacked on a first axis."""
 
 
-def photos(side: int) -> Samples:
+def photos(side: int, count: int = SAMPLES) -> Samples:
     """Smooth at several scales, as photos are; NCHW, from 0 to 1."""
     random = np.random.default_rng(0)
 
     def plane(cells: int) -> np.ndarray:
         return np.asarray(Image.fromarray(random.random((cells, cells), "f")).resize((side, side), Image.BILINEAR))
 
-    planes = [sum(plane(cells) for cells in (3, 9, 27)) / 3 for _ in range(3 * SAMPLES)]
-    return np.reshape(planes, (SAMPLES, 1, 3, side, side)).astype("f")
+    planes = [sum(plane(cells) for cells in (3, 9, 27)) / 3 for _ in range(3 * count)]
+    return np.reshape(planes, (count, 1, 3, side, side)).astype("f")
 
 
 def normalised_photos(side: int) -> Samples:
@@ -64,6 +66,8 @@ def enliven(model: Any, samples: Samples) -> None:
         is_gain = any(word in name for word in ("gamma", "scale", "weight")) and parameter.squeeze().ndim == 1
         if is_gain and parameter.abs().max() < 1e-3:
             parameter.data.fill_(BRANCH_GAIN)
+        elif name.endswith("weight") and not parameter.any():  # a head that starts at zero would hide every error
+            parameter.data.normal_(0, parameter[0].numel() ** -0.5)
     norms = [layer for layer in model.modules() if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm)]
     hooks = [norm.register_forward_pre_hook(to_unit_size) for norm in norms]
     with torch.no_grad():
@@ -111,11 +115,27 @@ def from_transformers(
     return from_torch(kind(kind.config_class(use_cache=False, **size)), samples, path, result)
 
 
+def make_it_detect(model: Any, samples: Samples) -> None:
+    """Shifts each class head so that a hundredth of its scores pass one half."""
+    import torch
+
+    def shift(layer: Any, _: Any, logits: Any) -> None:
+        layer.bias.data -= logits.flatten().quantile(0.99)
+
+    head = model.model[-1]
+    hooks = [branch[-1].register_forward_hook(shift) for branch in (*head.cv3, *getattr(head, "one2one_cv3", ()))]
+    with torch.no_grad():
+        model(torch.from_numpy(samples[0]))
+    for hook in hooks:
+        hook.remove()
+
+
 def from_ultralytics(name: str, path: Path, side: int = 224) -> Samples:
     import ultralytics
 
     model = ultralytics.YOLO(f"{name}.yaml")
-    enliven(model.model, samples := photos(side))
+    enliven(model.model, samples := photos(side, DETECTOR_SAMPLES))
+    make_it_detect(model.model, samples)
     with tempfile.TemporaryDirectory() as scratch:
         model.model.pt_path = f"{scratch}/model.pt"  # the export is written beside it
         shutil.move(model.export(format="onnx", imgsz=side), path.with_suffix(".onnx"))
