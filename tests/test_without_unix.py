@@ -39,7 +39,7 @@ def on_windows(*words, cwd=None, **settings):
 
 
 def test_it_compiles_inspects_and_runs(example, tmp_path):  # noqa: F811
-    np.savez(tmp_path / "in.npz", np.zeros((1, 3, 128, 128), np.uint8))
+    np.savez(tmp_path / "in.npz", np.zeros((1, 3, 128, 128), np.float32))
     for words in (
         ["compile", example / "model.onnx", "--calibration", example / "photos", "--dump-dir", "dumps"],
         ["inspect", "model.kmodel"],
