@@ -13,8 +13,9 @@ from threadpoolctl import threadpool_limits
 from compiler import buckets, kmodel
 from compiler.calibration import detection_warnings, scene_warnings
 from compiler.calibration.holdout import hold_back
-from compiler.importers import ImportedModel, import_model, read_model
+from compiler.importers import ImportedModel, import_model, read_model, started_at
 from compiler.ir.graph import Graph
+from compiler.memory import naming_the_largest
 from compiler.optimise import optimise
 from compiler.options import CompileOptions, parse_options
 from compiler.preparing import Prepared, prepare
@@ -78,6 +79,7 @@ def compile_model(
         with trace.stage("import"):
             imported, options, preset = _import(model, options, calibration)
             trace.graph(imported.graph)
+        resources.enter_context(naming_the_largest(imported.graph))
         with trace.stage("preprocess"):
             prepared = prepare(imported, options, calibration, evaluation, resources)
             trace.warnings += prepared.warnings
@@ -98,9 +100,10 @@ def compile_model(
 
 
 def _import(model: Path | bytes, options: CompileOptions, data: Any) -> tuple[ImportedModel, CompileOptions, Preset]:
-    source = read_model(model)
+    source = started_at(read_model(model, options), options.input_names, options.output_names)
     options, preset = with_preset(options, source, data)
-    return import_model(model, options, source), options, preset
+    imported = import_model(model, options, source)
+    return imported, imported.completed(options), preset
 
 
 def _compile_language_model(

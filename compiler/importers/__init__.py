@@ -2,28 +2,31 @@
 
 A format's package reads its file into a `SourceModel` and lists its ops:
 
-    compiler.importers.tflite.read_tflite(data: bytes) -> SourceModel
+    compiler.importers.tflite.read_tflite(data: bytes, options: CompileOptions | None) -> SourceModel
     compiler.importers.tflite.op_names() -> list[str]
 
-Open dimensions, `output_names`, tensor names and the message about unsupported nodes are handled here, for both.
+Open dimensions, cuts, tensor names and the message about unsupported nodes are handled here, for both.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
-from compiler.errors import quoted
+from compiler.errors import CompileError, quoted
 from compiler.importers.files import open_model
 from compiler.importers.metadata import Metadata
 from compiler.importers.shapes import resolve_shapes, stated_shape, trial_shapes
-from compiler.importers.source import SourceModel, SourceTensor
+from compiler.importers.source import SourceModel, SourceState, SourceTensor
+from compiler.importers.starts import started_at
+from compiler.importers.state import state_warnings, with_state
 from compiler.importers.steps import Ranges, find_steps, step_warnings
 from compiler.importers.translation import Translation, translate
+from compiler.ir.draw import Draw
 from compiler.ir.graph import Graph
 from compiler.options import CompileOptions
 from compiler.report.origins import ImportedNode
@@ -42,32 +45,62 @@ class ImportedModel:
     warnings: list[str]
     metadata: Metadata
     nodes: Sequence[ImportedNode] = ()
+    draws: Mapping[str, Draw] = field(default_factory=dict)
+    """The inputs that stand for random ops."""
+    state: Sequence[SourceState] = ()
+
+    def completed(self, options: CompileOptions) -> CompileOptions:
+        """`options`, with the model's own variables among the state."""
+        if not self.state:
+            return options
+        pairs = {pair.input.name: pair.output for pair in self.state} | options.state
+        initial = {pair.input.name: pair.initial for pair in self.state} | options.state_initial
+        return options.model_copy(update={"state": pairs, "state_initial": initial})
 
 
 def import_model(model: Path | bytes, options: CompileOptions, source: SourceModel | None = None) -> ImportedModel:
     """`source` is the model, if it has been read already. It serves one translation. Raises CompileError."""
-    source = source or read_model(model)
+
+    def cut(whole: SourceModel) -> tuple[SourceModel, Sequence[str]]:
+        return with_state(started_at(whole, options.input_names, options.output_names), options.output_names)
+
+    source, outputs = cut(source or read_model(model, options))
     shapes, warnings = resolve_shapes(source.inputs, options)
-    translation = translate(source, shapes, options.output_names)
+    translation = translate(source, shapes, outputs)
 
     def attempt(ranges: Ranges) -> Translation:
         stepped = options.model_copy(update={"shape_bucket_range_info": ranges})
-        return translate(read_model(model), resolve_shapes(source.inputs, stepped)[0], options.output_names)
+        fresh = cut(read_model(model, options))[0]
+        return translate(fresh, resolve_shapes(source.inputs, stepped)[0], outputs)
 
     if found := find_steps(options.shape_bucket_range_info, translation, attempt):
         translation = attempt(found)
         warnings += step_warnings(options.shape_bucket_range_info, found)
     warnings += dict.fromkeys(translation.source.warnings)
-    return ImportedModel(translation.graph(), source.layout, warnings, source.metadata, translation.imported_nodes())
+    warnings += _notes(translation.source, bool(options.output_names))
+    graph, draws = translation.graph(), translation.source.draws
+    nodes = translation.imported_nodes()
+    return ImportedModel(graph, source.layout, warnings, source.metadata, nodes, draws, source.state)
+
+
+def _notes(source: SourceModel, is_cut: bool) -> list[str]:
+    """How the kmodel's inputs and outputs differ from the file's."""
+    notes = [source.outputs_note] if source.outputs_note and not is_cut else []
+    notes += state_warnings(source)
+    return notes + [
+        f'A kmodel draws no random numbers, so "{name}" is a further input. Fill it anew for each run: {draw}.'
+        for name, draw in source.draws.items()
+    ]
 
 
 def inspect_model(model: Path | bytes) -> ModelSummary:
     """Raises CompileError only if the file is no readable model."""
     source = read_model(model)
-    trial = translate(source, trial_shapes(source.inputs, TRIAL_SIZE), ())
+    stateful, wanted = with_state(source, ())
+    trial = translate(stateful, trial_shapes(stateful.inputs, TRIAL_SIZE), wanted)
     open_inputs = [x.name for x in source.inputs if x.shape is None or not all(isinstance(d, int) for d in x.shape)]
     outputs = [_port(y) for y in source.outputs]
-    warnings = list(dict.fromkeys(source.warnings))
+    warnings = [*dict.fromkeys(source.warnings), *_notes(stateful, is_cut=False)]
     if open_inputs:
         # A node may be invalid only at the sizes that we made up.
         trial.failures = [failure for failure in trial.failures if failure.unsupported]
@@ -79,6 +112,9 @@ def inspect_model(model: Path | bytes) -> ModelSummary:
         for port in outputs:
             if port.name in trial.values:
                 port.shape = list(trial.values[port.name].type.fixed_shape)
+    cuts = trial.cuts()
+    if cuts.tail:
+        warnings.append(cuts.advice())
     return ModelSummary(
         format=source.format,
         inputs=[_port(x) for x in source.inputs],
@@ -86,7 +122,7 @@ def inspect_model(model: Path | bytes) -> ModelSummary:
         op_counts=dict(Counter(node.op for node in source.nodes).most_common()),
         quantised=source.quantised,
         unsupported=[UnsupportedNode(name=f.node.name, op=f.node.op, reason=f.reason) for f in trial.failures],
-        cut_output_names=trial.cut(),
+        cut_output_names=[] if cuts.tail else cuts.head.get("output_names", []),
         warnings=warnings,
     )
 
@@ -95,10 +131,14 @@ def supported_ops() -> dict[str, list[str]]:
     return {name: sorted(import_module(f"{__name__}.{name}").op_names()) for name in FORMATS}
 
 
-def read_model(model: Path | bytes) -> SourceModel:
+def read_model(model: Path | bytes, options: CompileOptions | None = None) -> SourceModel:
     file = open_model(model)
     reader = import_module(f"{__name__}.{file.format}")
-    return reader.read_onnx(file.data, file.open_neighbour) if file.format == "onnx" else reader.read_tflite(file.data)
+    if file.format == "tflite":
+        return reader.read_tflite(file.data, options)
+    if options and options.signature:
+        raise CompileError('Only a TFLite model has signatures. Leave "signature" out.', {"signature": None})
+    return reader.read_onnx(file.data, file.open_neighbour)
 
 
 def _port(tensor: SourceTensor) -> Port:
