@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
 from compiler.importers.metadata import Metadata
+from compiler.ir.draw import Draw
 from compiler.ir.graph import Node
 from compiler.ir.ops import InvalidNode
+
+DEPENDS_ON_DATA = "the size of its result depends on the data, and a kmodel's shapes cannot"
+DATA_SIZED = "data_sized"
+"""The op of a stand-in for such a result. Its last axis is a variable of its own."""
 
 
 class Unsupported(InvalidNode):
@@ -26,6 +31,15 @@ class SourceTensor:
     """The type at the kmodel's port."""
     shape: tuple[int | str | None, ...] | None
     """A string is a named open dimension, and None an unnamed one. None as a whole: not even the rank is stated."""
+
+
+@dataclass(frozen=True)
+class SourceState:
+    """A variable of the model's own, as an input and the tensor that feeds it on the next run."""
+
+    input: SourceTensor
+    output: str
+    initial: float
 
 
 @dataclass(frozen=True)
@@ -63,3 +77,11 @@ class SourceModel:
     metadata: Metadata = field(default_factory=Metadata)
     warnings: Sequence[str] = ()
     """Read after the last `build`, which may add to them."""
+    describe: Callable[[str], SourceTensor | None] = lambda name: None
+    """An inner tensor, as far as the file tells. None if it could be no input."""
+    draws: Mapping[str, Draw] = field(default_factory=dict)
+    """The results of random ops, which `build` adds here and returns as `input` nodes."""
+    outputs_note: str = ""
+    """How `outputs` differ from the file's own, if they do."""
+    state: Sequence[SourceState] = ()
+    """Not among `inputs` and `outputs` until `with_state` has chosen those that matter."""
