@@ -36,6 +36,8 @@ PASSES = {
     "batch_to_space": 16,
 }
 """How much dearer than a plain copy an op is."""
+SINGLE_ELEMENTS = 6
+"""How much dearer again a gather at run time is along the last axis, where it cannot copy whole rows."""
 FUSED_SHARE = 4
 """An activation that follows a convolution rides on its output stage, for this fraction of a pass."""
 
@@ -59,6 +61,8 @@ def cost(egraph: TensorEGraph, node: ENode) -> int:
         return total + 4 * VIEW * any(size != 1 for size in form.shape[form["axis"] + 1 :])
     if node.op == "arrange":
         return total
+    if node.op == "gather" and not operands[1].constant and set(operands[0].type.shape[form["axis"] + 1 :]) <= {1}:
+        total *= SINGLE_ELEMENTS
     makers = [maker.op for maker in egraph.classes[node.children[0]] if not maker.retired]
     if OPS[node.op].elementwise and len(operands) == 1 and not operands[0].shared and set(makers) & set(FILTERS):
         return total // FUSED_SHARE

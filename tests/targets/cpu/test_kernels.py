@@ -109,6 +109,11 @@ def test_bit_cast_keeps_every_bit_of_zeros_subnormals_and_infinities():
     assert [y.tobytes() for (y,) in last_frames(jobs)] == [x.tobytes()] * 4
 
 
+def test_floor_mod_by_a_constant_takes_the_divisors_sign():
+    x, divisors = placeholder("x", (9, 1), "int64"), np.array([3, -3, 80])
+    assert_match_evaluator([(graph_of([x], [make("floor_mod", x, divisors)]), [[np.arange(-4, 5)[:, None]]])])
+
+
 def test_log_softmax_does_not_underflow():
     assert_match_evaluator([op_case("log_softmax", np.float32([[0, -500, 300], [1, -np.inf, 2]]), axis=1)])
 
