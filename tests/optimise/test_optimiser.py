@@ -246,3 +246,10 @@ def test_the_result_does_not_depend_on_the_hash_seed():
         for seed in "12"
     ]
     assert runs[0] == runs[1]
+
+
+def test_rows_that_are_gathered_at_run_time_stay_rows():
+    scores = make("input", name="scores", type=TensorType(F32, (1, 80, 2100)))
+    best = make("top_k", make("reduce", scores, kind="max", axes=(1,)), k=300, axis=2)
+    rows = make("gather", transpose(scores, (0, 2, 1)), reshape(best, 300), axis=1)
+    assert optimise(graph_of(rows)).graph.outputs[0].op == "gather"
