@@ -48,7 +48,7 @@ def prepare(
     task = recognise(source, layout, imported.metadata, options, data.facts) if data else stated
     if options.photo_fit == "auto":  # not by the evaluation data, which must leave the kmodel as it is
         options = options.model_copy(update={"photo_fit": usual_fit(stated)})
-    samples = open_samples(() if calibration is None else calibration, source, options, layout, state, imported.draws)
+    samples = open_samples(() if calibration is None else calibration, source, options, layout, state)
     evaluator = None
     if data:
         from compiler.evaluation.evaluator import Evaluator  # most compiles need neither Pillow nor the metrics

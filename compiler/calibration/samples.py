@@ -22,7 +22,6 @@ from compiler.calibration.reader import Reader, Source, Stack
 from compiler.calibration.sanity_checks import look_over
 from compiler.calibration.state import FedSequence, Loop
 from compiler.errors import CompileError, quoted
-from compiler.ir.draw import Draw
 from compiler.ir.graph import Graph, Node
 from compiler.options import CompileOptions
 from compiler.report.schema import State
@@ -59,20 +58,15 @@ class Samples(Sequence[list[np.ndarray]]):
 
 
 def open_samples(
-    sources: Sequence[Source] | Source,
-    graph: Graph,
-    options: CompileOptions,
-    layout: str,
-    state: Sequence[State] = (),
-    draws: Mapping[str, Draw] | None = None,
+    sources: Sequence[Source] | Source, graph: Graph, options: CompileOptions, layout: str, state: Sequence[State] = ()
 ) -> Samples:
     """The samples for `graph`, which is the graph after preprocessing. No sources give no samples."""
     if isinstance(sources, str | PathLike | Upload | Mapping | np.ndarray):
         sources = [sources]
     loop = Loop(graph, state)
-    if not draws or all(x.name in draws for x in loop.given_inputs):  # then only the data can say how many to draw
-        draws = {}
-    given = Graph(tuple(x for x in loop.given_inputs if x.name not in draws), graph.outputs, graph.output_names)
+    # If every input is drawn, only the data can say how many samples there are.
+    stated = tuple(x for x in loop.given_inputs if "draw" not in x.attrs) or loop.given_inputs
+    given = Graph(stated, graph.outputs, graph.output_names)
     with ExitStack() as resources:
         reader = Reader(given, graph.inputs, options, layout, resources)
         found = _Stacked(list(reader.stacks(sources)), given.inputs)
@@ -81,7 +75,7 @@ def open_samples(
         if sources and not steps:
             seen = f"only {quoted(reader.skipped)}" if reader.skipped else "nothing"
             raise reader.misfit or CompileError(f"The calibration data holds no samples; {seen} was found. {_FORMS}.")
-        whole = WithDraws(steps, loop.given_inputs, draws) if draws else steps
+        whole = WithDraws(steps, loop.given_inputs) if stated != loop.given_inputs else steps
         fed: Sequence[Sample] = whole
         if state and steps:
             kept = evenly(len(steps), options.samples_count or len(steps))

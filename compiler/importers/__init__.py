@@ -11,8 +11,8 @@ Open dimensions, cuts, tensor names and the message about unsupported nodes are 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Literal
@@ -25,7 +25,6 @@ from compiler.importers.source import SourceModel, SourceTensor
 from compiler.importers.starts import started_at
 from compiler.importers.steps import Ranges, find_steps, step_warnings
 from compiler.importers.translation import Translation, translate
-from compiler.ir.draw import Draw
 from compiler.ir.graph import Graph
 from compiler.options import CompileOptions
 from compiler.report.origins import ImportedNode
@@ -44,8 +43,6 @@ class ImportedModel:
     warnings: list[str]
     metadata: Metadata
     nodes: Sequence[ImportedNode] = ()
-    draws: Mapping[str, Draw] = field(default_factory=dict)
-    """The inputs that stand for random ops."""
 
 
 def import_model(model: Path | bytes, options: CompileOptions, source: SourceModel | None = None) -> ImportedModel:
@@ -63,17 +60,17 @@ def import_model(model: Path | bytes, options: CompileOptions, source: SourceMod
         translation = attempt(found)
         warnings += step_warnings(options.shape_bucket_range_info, found)
     warnings += dict.fromkeys(translation.source.warnings)
-    warnings += _notes(translation.source, bool(options.output_names))
-    graph, draws = translation.graph(), translation.source.draws
-    return ImportedModel(graph, source.layout, warnings, source.metadata, translation.imported_nodes(), draws)
+    warnings += _notes(translation, bool(options.output_names))
+    return ImportedModel(translation.graph(), source.layout, warnings, source.metadata, translation.imported_nodes())
 
 
-def _notes(source: SourceModel, is_cut: bool) -> list[str]:
+def _notes(translation: Translation, is_cut: bool) -> list[str]:
     """How the kmodel's inputs and outputs differ from the file's."""
-    notes = [source.outputs_note] if source.outputs_note and not is_cut else []
-    return notes + [
-        f'A kmodel draws no random numbers, so "{name}" is a further input. Fill it anew for each run: {draw}.'
-        for name, draw in source.draws.items()
+    note = translation.source.outputs_note
+    return ([note] if note and not is_cut else []) + [
+        f'A kmodel draws no random numbers, so "{x.name}" is a further input. Fill it anew for each run: {x["draw"]}.'
+        for x in translation.inputs
+        if "draw" in x.attrs
     ]
 
 
@@ -83,7 +80,7 @@ def inspect_model(model: Path | bytes) -> ModelSummary:
     trial = translate(source, trial_shapes(source.inputs, TRIAL_SIZE), ())
     open_inputs = [x.name for x in source.inputs if x.shape is None or not all(isinstance(d, int) for d in x.shape)]
     outputs = [_port(y) for y in source.outputs]
-    warnings = [*dict.fromkeys(source.warnings), *_notes(source, is_cut=False)]
+    warnings = [*dict.fromkeys(source.warnings), *_notes(trial, is_cut=False)]
     if open_inputs:
         # A node may be invalid only at the sizes that we made up.
         trial.failures = [failure for failure in trial.failures if failure.unsupported]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
 from compiler.importers.metadata import Metadata
-from compiler.ir.draw import Draw
 from compiler.ir.graph import Node
 from compiler.ir.ops import InvalidNode
 
@@ -20,6 +19,10 @@ DATA_SIZED = "data_sized"
 
 class Unsupported(InvalidNode):
     """A valid node that we cannot compile. The message is a clause, such as "its shape depends on the data"."""
+
+
+class NeedsFixedSize(Unsupported):
+    """The node compiles, but not with this dimension open."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,5 @@ class SourceModel:
     """Read after the last `build`, which may add to them."""
     describe: Callable[[str], SourceTensor | None] = lambda name: None
     """An inner tensor, as far as the file tells. None if it could be no input."""
-    draws: Mapping[str, Draw] = field(default_factory=dict)
-    """The results of random ops, which `build` adds here and returns as `input` nodes."""
     outputs_note: str = ""
     """How `outputs` differ from the file's own, if they do."""

@@ -12,7 +12,7 @@ from compiler.importers import soundness
 from compiler.importers.cuts import Cuts, find_cuts
 from compiler.importers.data_sizes import stand_ins_behind
 from compiler.importers.node_limit import NodeCount
-from compiler.importers.source import DEPENDS_ON_DATA, SourceModel, SourceNode, Unsupported
+from compiler.importers.source import DEPENDS_ON_DATA, NeedsFixedSize, SourceModel, SourceNode, Unsupported
 from compiler.ir.dims import Dim
 from compiler.ir.graph import Graph, Node, post_order
 from compiler.ir.ops import InvalidNode, make
@@ -34,6 +34,7 @@ class Failure:
     reason: str
     unsupported: bool
     """If not, the node is invalid, at least at these input shapes."""
+    needs_fixed_size: bool = False
 
 
 @dataclass
@@ -64,8 +65,8 @@ class Translation:
         return Graph(tuple(self.inputs), tuple(outputs), tuple(self.output_names))
 
     def cuts(self) -> Cuts:
-        """No cut is offered if a node is invalid: then the model or its sizes need mending."""
-        if not self.failures or not all(failure.unsupported for failure in self.failures):
+        """No cut is offered if it is the model or its sizes that need mending."""
+        if not self.failures or any(f.needs_fixed_size or not f.unsupported for f in self.failures):
             return Cuts()
         failed = [failure.node for failure in self.failures]
         return find_cuts(self.source, self.output_names, self.needed, failed, self.values)
@@ -92,7 +93,9 @@ class Translation:
             lines[MAX_LISTED_NODES:] = [f"And {len(lines) - MAX_LISTED_NODES} more: {ops}."]
         if len(lines) > 1:
             lines = [f"{len(self.failures)} nodes cannot be compiled:", *(f"  {line}" for line in lines)]
-        if all(f.unsupported for f in self.failures):
+        if any(f.needs_fixed_size for f in self.failures):
+            lines.append("Give that dimension one size, with shape_bucket_fix_var_map or input_shapes.")
+        elif all(f.unsupported for f in self.failures):
             lines.append(cuts.advice())
         elif not self._is_static:
             lines.append("The model must be valid at every size in its ranges: check their min and step.")
@@ -132,14 +135,16 @@ def translate(source: SourceModel, shapes: Mapping[str, tuple[Dim, ...]], output
                 result.failures.append(Failure(node, reason + "export a sound checkpoint", unsupported=False))
             except InvalidNode as error:
                 reason = "; ".join(dict.fromkeys([str(error), *node.inner_refusals]))
-                result.failures.append(Failure(node, reason, isinstance(error, Unsupported)))
+                result.failures.append(
+                    Failure(node, reason, isinstance(error, Unsupported), isinstance(error, NeedsFixedSize))
+                )
             except MALFORMED as error:
                 result.failures.append(Failure(node, f"its operands or attributes are malformed ({error})", False))
             else:
                 for name, y in zip(node.outputs, built, strict=False):
                     if name and y is not None:
                         values.setdefault(name, y.named(name, node.name))  # input_names may have taken one result
-                result.inputs += [values[name] for name in node.outputs if name in source.draws]
+                result.inputs += [y for y in built if y and "draw" in y.attrs and y not in result.inputs]
                 if all(name in values for name in node.outputs if name):
                     continue
                 result.failures.append(Failure(node, "not all of its outputs can be computed", unsupported=True))

@@ -153,9 +153,10 @@ def _unused(options: CompileOptions) -> list[str]:
 
 
 def _described_inputs(graph: Graph, options: CompileOptions, layout: str, warnings: list[str]) -> list[Node]:
-    """Whom the top-level settings are meant for: the first image and its twins, never token ids or a state."""
-    free = [x for x in graph.inputs if x.name not in options.preprocess_inputs and x.name not in options.state]
-    if len(graph.inputs) - len(options.state) == len(free) == 1:
+    """Whom the top-level settings are meant for: the first image and its twins, never token ids, noise or a state."""
+    own = [x for x in graph.inputs if "draw" not in x.attrs]
+    free = [x for x in own if x.name not in options.preprocess_inputs and x.name not in options.state]
+    if len(own) - len(options.state) == len(free) == 1:
         return free
     real = [x for x in free if _holds_reals(x, own_grid(graph, x)) and len(options.input_shape) in (0, x.rank)]
     images = [x for x in real if x.rank == 4 and x.shape[image_layout(x.shape, layout).index("C")] in IMAGE_CHANNELS]

@@ -42,6 +42,18 @@ def test_an_invalid_node_gets_no_cut():
     assert not error.fix and "output_names" not in str(error)
 
 
+def test_a_node_that_needs_a_fixed_size_gets_that_advice_and_no_cut():
+    model = parse(
+        "(float[T,1,8] x) => (float[T,1,1,2] y) { a = MatMul(x, v) y = RNN(a, w, r) }",
+        v=(8, 8),
+        w=(1, 2, 8),
+        r=(1, 2, 2),
+    )
+    with pytest.raises(CompileError, match="one size, with shape_bucket_fix_var_map") as caught:
+        imported(model, shape_bucket_range_info={"T": [2, 5]})
+    assert not caught.value.fix
+
+
 def test_nothing_is_offered_if_the_network_lies_between_two_nodes():
     error = refusal("r = Relu(x) a = acme.Odd(r) b = MatMul(a, v) c = acme.Odd(b) y = Relu(c)")
     assert not error.fix and "Export the model without that" in str(error)

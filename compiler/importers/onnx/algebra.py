@@ -8,7 +8,7 @@ from functools import partial, reduce
 import numpy as np
 
 from compiler.importers.building import axis_of
-from compiler.importers.source import Unsupported
+from compiler.importers.source import NeedsFixedSize, Unsupported
 from compiler.ir.builders.selection import along
 from compiler.ir.dims import Dim, highest
 from compiler.ir.graph import Node
@@ -28,7 +28,7 @@ add, sub, mul, div, less, equal, where = (
 
 def fixed(dim: Dim, what: str) -> int:
     if not isinstance(dim, int):
-        raise Unsupported(f"{what} is {dim}, but must be fixed")
+        raise NeedsFixedSize(f"{what} is {dim}, but must be fixed")
     return dim
 
 

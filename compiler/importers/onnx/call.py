@@ -14,13 +14,16 @@ from compiler.importers.onnx.proto import GraphProto, NodeProto
 from compiler.importers.onnx.shape_values import shape_value
 from compiler.importers.source import Unsupported
 from compiler.ir.dims import Dim
-from compiler.ir.draw import Draw
 from compiler.ir.graph import Node
 from compiler.ir.ops import InvalidNode
 from compiler.ir.ops.registry import require
 
 
 class Surroundings(Protocol):
+    @property
+    def depth(self) -> int:
+        """How many subgraphs and functions the node is inside."""
+
     def run(self, graph: GraphProto, arguments: Sequence[Node]) -> list[Node]:
         """The outputs of a subgraph, which may read the tensors around it."""
 
@@ -31,9 +34,6 @@ class Surroundings(Protocol):
 
     def stored_type(self, name: str) -> int | None:
         """The ONNX element type of a constant, before it was widened."""
-
-    def note_draw(self, name: str, draw: Draw) -> None:
-        """Makes this result of a random op an input of the model."""
 
     def true_places(self, mask: Node) -> Node:
         """A stand-in for NonZero of a mask that is not constant."""

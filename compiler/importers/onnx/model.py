@@ -33,7 +33,9 @@ _PORT_TYPES = {**NUMPY_TYPES, TensorProto.DOUBLE: F32, TensorProto.BFLOAT16: F32
 def read_onnx(data: bytes, open_neighbour: OpenNeighbour) -> SourceModel:
     model = _parse(data)
     optional = [x.name for x in model.graph.input if x.type.HasField("optional_type")]
-    outputs_note = amend(model)
+    outputs_note = ""
+    with suppress(ValueError):  # a name that is not UTF-8, which is refused below
+        outputs_note = amend(model)
     graph, opset = model.graph, opset_of(model.opset_import, 1)
     library = Library({op_name(f.domain, f.name, f.overload): f for f in model.functions}, open_neighbour)
     stored = {tensor.name: tensor for tensor in graph.initializer}
@@ -83,7 +85,6 @@ def read_onnx(data: bytes, open_neighbour: OpenNeighbour) -> SourceModel:
         metadata=Metadata.of({entry.key: entry.value for entry in model.metadata_props}),
         warnings=warnings,
         describe=_describer(model),
-        draws=library.draws,
         outputs_note=outputs_note,
     )
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Literal
 
 from compiler.importers.onnx.call import BUILDERS, Call
+from compiler.importers.source import Unsupported
 from compiler.ir.dims import lowest
 from compiler.ir.draw import Draw
 from compiler.ir.graph import Node
@@ -20,8 +21,10 @@ def _random(kind: Literal["normal", "uniform"], is_like: bool, call: Call) -> No
     shape = call[0].shape if is_like else tuple(call.need("shape"))
     require(all(lowest(size) >= 0 for size in shape), f"its shape, {list(shape)}, is negative")
     (first, second), name = _PARAMETERS[kind], call.proto.output[0]
-    call.scope.note_draw(name, Draw(kind, call.get(first, 0.0), call.get(second, 1.0)))
-    return make("input", name=name, type=TensorType(F32, shape)).named(name)
+    if call.scope.depth:
+        raise Unsupported("it draws random numbers inside a loop, branch or function; make them an input")
+    draw = Draw(kind, call.get(first, 0.0), call.get(second, 1.0))
+    return make("input", name=name, type=TensorType(F32, shape), draw=draw).named(name)
 
 
 BUILDERS.update(

@@ -15,7 +15,6 @@ from compiler.importers.onnx.proto import AttributeProto, FunctionProto, GraphPr
 from compiler.importers.onnx.sequences import SEQUENCE, TAKE_SEQUENCES
 from compiler.importers.onnx.tensors import read_tensor
 from compiler.importers.source import DEPENDS_ON_DATA, Unsupported
-from compiler.ir.draw import Draw
 from compiler.ir.graph import Node
 from compiler.ir.ops import InvalidNode, const
 from compiler.ir.ops.registry import require
@@ -81,7 +80,6 @@ class Library:
     stored_types: dict[str, int] = field(default_factory=dict)
     stored: dict[int, tuple[TensorProto, Node]] = field(default_factory=dict)
     """By the message's id, so that a loop reads its weights once. Holding the message keeps that id its own."""
-    draws: dict[str, Draw] = field(default_factory=dict)
     stand_ins: dict[Node, Node] = field(default_factory=dict)
     """NonZero's result for each mask, since all its uses must agree on the number of rows."""
     stored_bytes: int = 0
@@ -145,11 +143,6 @@ class Scope:
 
     def stored_type(self, name: str) -> int | None:
         return self.library.stored_types.get(name)
-
-    def note_draw(self, name: str, draw: Draw) -> None:
-        if self.depth:
-            raise Unsupported("it draws random numbers inside a loop, branch or function; make them an input")
-        self.library.draws[name] = draw
 
     def true_places(self, mask: Node) -> Node:
         if self.depth or not mask.rank:

@@ -14,7 +14,8 @@ def _supplied(*_: Any, **__: Any) -> NoReturn:
     raise AssertionError("the evaluator's caller supplies this value")
 
 
-define("input", lambda name, type: type, _supplied)
+# One that stands for a random op has a `draw`.
+define("input", lambda name, type, draw=None: type, _supplied)
 define("const", lambda value: value.type, lambda value: value.array)
 # Integers that depend on the open dimensions: `values` in row-major order.
 define(

@@ -44,6 +44,8 @@ def test_each_case_is_right_or_refused_and_most_are_right():
         except CompileError as error:
             assert "malformed" not in str(error), case.name
             continue
+        if len(graph.inputs) > len(fed):  # the case's own random numbers are not given
+            continue
         for got, want in zip(evaluate(graph, fed), case.data_sets[0][1], strict=True):
             np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4, err_msg=case.name, strict=True)
         right += 1

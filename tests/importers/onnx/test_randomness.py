@@ -28,6 +28,13 @@ def test_calibration_draws_the_numbers_and_onnx_runtime_is_fed_the_same():
     assert (noise.mean(), noise.std()) == pytest.approx((5, 2), abs=0.4)
 
 
+def test_noise_in_the_shape_of_the_image_is_not_preprocessed_as_one():
+    model = parse("(float[1,3,4,4] x) => (float[1,3,4,4] y) { n = RandomNormalLike(x) y = Add(x, n) }")
+    frames = {"target": "cpu", "preprocess": True, "input_type": "uint8", "input_range": [0, 1]}
+    report = compile_model(model.SerializeToString(), frames).report
+    assert [x["dtype"] for x in report["inputs"]] == ["uint8", "float32"]
+
+
 def test_a_coin_toss_compares_uniform_numbers_with_the_probabilities():
     result = imported(parse("(float[3] p) => (float[3] y) { y = Bernoulli(p) }"))
     assert "uniform, from 0 to 1" in result.warnings[0]

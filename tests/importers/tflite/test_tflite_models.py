@@ -210,7 +210,7 @@ def test_the_schema_s_numbers_are_litert_s():
 
 def test_a_detection_head_is_refused_with_the_cut_that_avoids_it():
     net = Net()
-    boxes = net.add("ABS", real(1, 5, 4), out=Tensor(name="boxes"))
+    boxes = net.add("MUL", real(1, 5, 4), normal(5, 4), out=Tensor(name="boxes"))
     scores = net.add("LOGISTIC", real(1, 5, 2), out=Tensor(name="scores"))
     net.add("TFLite_Detection_PostProcess", boxes, scores, normal(5, 4), out=Tensor(name="found"))
     with pytest.raises(CompileError, match='TFLite_Detection_PostProcess "found"') as refused:
