@@ -52,8 +52,8 @@ class Surroundings(Protocol):
     def call(self, index: int, arguments: Sequence[Node]) -> list[Node]:
         """The results of a subgraph, inlined."""
 
-    def note_draw(self, name: str, draw: Draw) -> None:
-        """Records that an input of this name stands for a random op."""
+    def check_drawn_once(self) -> None:
+        """Refuses a random op inside a loop or branch, for which one input could not stand."""
 
     def unroll(self, operators: int) -> None:
         """Counts operators that a loop is about to add, and refuses too many."""
