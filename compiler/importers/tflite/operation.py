@@ -15,7 +15,6 @@ from compiler.importers.tflite.constants import dequantise
 from compiler.importers.tflite.model import Operator, Tensor
 from compiler.importers.tflite.schema import DTYPES
 from compiler.ir.dims import Dim, highest, is_static, lowest
-from compiler.ir.draw import Draw
 from compiler.ir.graph import Node
 from compiler.ir.ops import const, make, symbolic_value
 from compiler.ir.ops.registry import require
