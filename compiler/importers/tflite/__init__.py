@@ -51,7 +51,6 @@ def read_tflite(data: bytes, options: CompileOptions | None = None) -> SourceMod
         quantised=any(y.grid and not len(y.data) and op.name != "DENSIFY" for op in main.operators for y in op.outputs),
         metadata=tflite_metadata(data),
         warnings=lowering.warnings,
-        draws=lowering.draws,
         state=[SourceState(_port(x.before), x.after.name, x.initial) for x in entry.variables],
     )
 

@@ -12,7 +12,6 @@ from compiler.importers.tflite.operation import BUILDERS, Operation
 from compiler.importers.tflite.refusals import refusal
 from compiler.importers.tflite.schema import DTYPES, OPAQUE_TYPES
 from compiler.importers.tflite.spectra import COMPLEX, MOVERS, move_parts
-from compiler.ir.draw import Draw
 from compiler.ir.graph import Node
 from compiler.ir.ops import InvalidNode, const, make
 from compiler.ir.ops.registry import require
@@ -29,7 +28,6 @@ ELEMENTS_PER_BYTE = 16
 class Lowering:
     def __init__(self, subgraphs: Sequence[Subgraph], file_size: int) -> None:
         self.warnings: list[str] = []
-        self.draws: dict[str, Draw] = {}
         self.subgraphs = list(subgraphs)
         self._constants: dict[Tensor, Node] = {}
         self._elements_left = FREE_ELEMENTS + ELEMENTS_PER_BYTE * file_size
@@ -88,10 +86,9 @@ class Lowering:
         if self._inlined > MAX_INLINED:
             raise Unsupported(f"with it the model unrolls to over {MAX_INLINED:,} operators")
 
-    def note_draw(self, name: str, draw: Draw) -> None:
+    def check_drawn_once(self) -> None:
         if self._depth:
             raise Unsupported("it draws random numbers inside a loop or branch. Make them an input")
-        self.draws[name] = draw
 
     def add(self, subgraph: Subgraph) -> int:
         """The index to call it by."""

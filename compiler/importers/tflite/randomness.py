@@ -17,5 +17,5 @@ _DRAWS = {"RANDOM_STANDARD_NORMAL": Draw("normal", 0, 1), "RANDOM_UNIFORM": Draw
 def _random(op: Operation) -> Node:
     result, shape = op.operator.outputs[0], tuple(op.known(0, "shape"))
     require(result.type == "FLOAT32" and all(lowest(size) >= 0 for size in shape), "it draws no tensor of floats")
-    op.lowering.note_draw(result.name, _DRAWS[op.name])
-    return make("input", name=result.name, type=TensorType(F32, shape)).named(result.name)
+    op.lowering.check_drawn_once()
+    return make("input", name=result.name, type=TensorType(F32, shape), draw=_DRAWS[op.name]).named(result.name)
