@@ -32,6 +32,8 @@ PULLS, MARGINS = (0, 0.12, 0.25, 0.45, 0.7, 1), (1, 1.12, 1.3, 1.6, 2.2, 3)
 """Tried for each tensor: how far its channels' ranges are drawn to the widest, and by what factor they then grow."""
 CLIPPING_WEIGHT = 4.0
 """Clipping errs always the same way, so unlike rounding it does not average out in later layers."""
+SHUT = 0.015
+"""A table's channel is shut if, in most samples, its root mean square is under this share of the curve's rise."""
 NARROW_PULL, NARROW_MARGIN = 0.45, 3.0
 """For every tensor if the samples are narrow. They are all alike then, and cross-validation would ask for no room."""
 
@@ -74,8 +76,11 @@ def choose_ranges(
             {node.name: node.attrs.get("hinge") for g in graphs for node in g.nodes},
             _at_makers(graphs, clipping),
         )
+        rises = {node.name: node["curve"].rise for g in graphs for node in g.nodes if node.op == "kpu_table"}
         for name, tensor in seen.items():
             strains[name] = _by_channel(tensor, weights[name], clamps[name], costs.get(name, 0), is_narrow)
+            if name in rises:
+                strains[name] = _with_room_to_open(strains[name], tensor, rises[name])
             limits[name] = strains[name].ends[0], strains[name].ends[1]
     elif method in _CLIPPERS:
         for name, (counts, edges) in _histograms(limits, variants, samples).items():
@@ -127,6 +132,18 @@ def _by_channel(seen: Observed, weight: np.ndarray, hinge: Hinge | None, clippin
         ends, farthest = (np.clip(x, hinge.low, hinge.high) for x in (ends, ends + beyond * [[-1], [1]]))
         beyond = np.abs(farthest - ends)
     return Strain(ends, beyond, 1 / len(lows))
+
+
+def _with_room_to_open(strain: Strain, seen: Observed, rise: float) -> Strain:
+    """A channel that an activation kept shut says nothing of how far it will open, so it gets what the others need.
+
+    That is nearly free, since its values round to 0 either way. A transformer's MLP has many such channels.
+    """
+    is_shut = np.median(np.array(seen.each)[:, 2], 0) < (SHUT * rise) ** 2
+    if is_shut.all():
+        return strain
+    low, high = strain.ends
+    return strain._replace(ends=np.stack([low, np.maximum(high, np.median(high[~is_shut]) * is_shut)]))
 
 
 def _widened(peak: np.ndarray, pull: Any, margin: Any, some: slice = slice(None)) -> np.ndarray:

@@ -21,7 +21,7 @@ from compiler.quant.fused_ops import is_filter, on_kpu
 from compiler.quant.pointwise import Grid
 from compiler.quant.scheme import Scheme, TensorRange
 from compiler.targets.k230.arithmetic import SATURATION, half, narrow
-from compiler.targets.k230.precision.zero_points import best_zero, centring, effect_on_sums, may_be_lifted, steps_for
+from compiler.targets.k230.precision.zero_points import best_zero, centred, effect_on_sums, may_be_lifted, steps_for
 
 HALF_PEAK = 16.0
 """float16 tensors are scaled to about this, so that neither a product nor a sum of 256 overflows."""
@@ -283,9 +283,8 @@ class _Solver:
                 continue
             if root not in never_lifted:  # then all its members have the same channels
                 own, lows, highs = zip(*members[root], strict=True)
-                ends = np.stack([np.min(lows, 0), np.max(highs, 0)])
-                if (shift := centring(*ends)) is not None:
-                    ids, (low, high), added[root] = own[0], ends + shift, shift
+                if moved := centred(np.min(lows, 0), np.max(highs, 0)):
+                    ids, (low, high, added[root]) = own[0], moved
             zeros[root] = best_zero(low, high)
             np.maximum.at(steps, ids, steps_for(low, high, zeros[root]))
         taken = steps > 0

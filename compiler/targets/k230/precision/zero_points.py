@@ -15,6 +15,8 @@ import numpy as np
 from compiler.ir.graph import Node
 from compiler.ir.ops.convolution import NO_PADS
 
+SHORT_SIDE = 0.15
+"""Each side of 0 gets at least this share of a channel's range."""
 LEAST_GAIN = 1.03
 """Lifts must make the steps this much finer on average, since a larger bias also rounds more coarsely."""
 
@@ -39,17 +41,22 @@ def may_be_lifted(node: Node, users: Sequence[Node]) -> bool:
     return node.op in ("kpu_conv", "kpu_map") and [user.op for user in users] == ["kpu_operand"]
 
 
-def centring(low: np.ndarray, high: np.ndarray) -> np.ndarray | None:
-    """What to add to each channel, in real units, so that one zero point suits them all. None if it gains little."""
-    live, widths = high > low, high - low
+def centred(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """Ranges that one zero point suits, and what is added to each channel to get them. None if that gains little."""
+    live = high > low
     if not live.any():
         return None
     shared = steps_for(low[live], high[live], best_zero(low, high))
+    # A side that the samples hardly used would end right at their last value, unless nothing at all lies beyond 0.
+    least = (high - low) * SHORT_SIDE
+    low, high = np.minimum(low, -least * low.any()), np.maximum(high, least * high.any())
+    widths = high - low
     if np.log(shared * 255 / widths[live]).mean() < np.log(LEAST_GAIN):
         return None
     # The usual channel stays where it is, so that the lifts tend to cancel in a reader's sums.
     zero = np.clip(np.rint(np.median(-low[live] / widths[live]) * 255), 1, 254)
-    return -low - widths * zero / 255
+    added = -low - widths * zero / 255
+    return low + added, high + added, added
 
 
 def effect_on_sums(conv: Node, added: np.ndarray) -> np.ndarray:
