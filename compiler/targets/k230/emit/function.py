@@ -109,7 +109,7 @@ def _finish(
 def _emit(works: Sequence[Work], rdata: Rdata, merge: Merge, budget: int, shares: int) -> tuple[Program, int]:
     works = by_urgency(works, budget)
     settle(unmerged(works), budget)
-    groups, program = merge(works), Program(rdata)
+    groups, program = merge(works), Program(rdata, pools_tables=budget > 0)
     for group, resident in zip(groups, settle(groups, budget), strict=True):
         program.constant_budget = room = room_beside(resident, shares)
         group.emit(program, room)

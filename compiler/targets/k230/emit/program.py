@@ -92,7 +92,10 @@ class _Pool(NamedTuple):
 
 
 class Program:
-    def __init__(self, rdata: Rdata) -> None:
+    """Without `pools_tables`, no table outlives its layer's need for it, and so none can split the free memory."""
+
+    def __init__(self, rdata: Rdata, pools_tables: bool = True) -> None:
+        self._pools_tables = pools_tables
         self.tasks: list[Task] = []
         self.buffers: list[Buffer] = []
         self.layer = ""
@@ -166,7 +169,7 @@ class Program:
 
     def table(self, data: bytes) -> Address:
         """Where a table of ACT1 lies. Small ones load together, as each load first waits for DDR's latency."""
-        if len(data) > POOL_BYTES // 4:
+        if len(data) > POOL_BYTES // 4 or not self._pools_tables:
             return self.constant(Blob(data))
         known = self._tables.get(data)
         if known and self._is_recent(known.buffer):

@@ -65,7 +65,8 @@ def _moved(origin: Node, layer: Elementwise, x: Node, private: set[Node]) -> Nod
         inner = _moved(origin, replace(layer, shape=()), x.inputs[0], private)
         return inner and replace(x, inputs=(inner,), type=type)
     before = x.attrs.get("layer")
-    if isinstance(before, Elementwise) and before.table is IDENTITY and before.sources == (Source(x.dtype),):
+    is_copy = isinstance(before, Elementwise) and before.table is IDENTITY and before.sources == (Source(x.dtype),)
+    if before and is_copy and x.inputs[0].op == "layer":  # an input may be infinite, which the copy saturates
         both = replace(layer, shape=before.shape, upsample=before.upsample)
         return _applied(origin, both, x.inputs[0], x.type.fixed_shape)
     return None

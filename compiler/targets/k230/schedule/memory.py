@@ -1,8 +1,9 @@
 """Addresses for buffers, by liveness, and the waits that reusing an address brings.
 
-Tensors that stay in the GLB are packed first, largest first, each at the lowest place that is free for all its life:
-"greedy by size" (Pisarchyk and Lee, 2020). Weights and bands then go wherever memory has been free for longest. A load
-waits only for its place's last reader, so that choice alone makes it a prefetch.
+Tensors that stay in the GLB are placed first, largest first, and apart from their neighbours in time. If room is short,
+each takes the lowest place that is free for all its life: "greedy by size" (Pisarchyk and Lee, 2020). Weights and bands
+then go wherever memory has been free for longest. A load waits only for its place's last reader, so that choice alone
+makes it a prefetch.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ PAGE_BYTES = 16 * WEIGHT_ALIGNMENT
 GLB_PAGES = (hw.GLB_BYTES - hw.ARGUMENT_TABLE_BYTES) // PAGE_BYTES
 COOLING_CYCLES = 300_000
 """Of work, on all units. Two tensors that are further apart than this would not be in use together anyway."""
+NEIGHBOURS = 64
+"""Besides those alive with it, a tensor keeps away from at most this many, which bounds the search."""
 ROOMY_PAGES = GLB_PAGES * 3 // 4
 """What tensors may spread over. The rest is kept for bands, and for weights that load ahead."""
 _NEVER = 1 << 30
@@ -30,10 +33,12 @@ def allocate(buffers: Sequence[Buffer], tasks: Sequence[Task]) -> int:
     """`buffers` are in order of first use. Returns the bytes of DDR scratch. Raises DoesNotFit."""
     resident = [buffer for buffer in buffers if buffer.home == "resident"]
     clock = np.cumsum([task.cycles * (not task.loads_constant) + 1 for task in tasks])
-    if not _spread(resident, clock) and _pack(resident) > GLB_PAGES:
-        raise DoesNotFit("the resident tensors")
     in_glb = [buffer for buffer in buffers if not buffer.in_ddr]
-    _place_transients(in_glb, resident)
+    if not (_spread(resident, clock) and _place_transients(in_glb, resident)):
+        if _pack(resident) > GLB_PAGES:
+            raise DoesNotFit("the resident tensors")
+        if not _place_transients(in_glb, resident):
+            raise DoesNotFit("a band or a chunk of weights")
     _order_reuse(in_glb, GLB_PAGES)
     scratch = [buffer for buffer in buffers if buffer.home == "scratch"]
     pages = _pack(scratch)
@@ -74,7 +79,7 @@ def _spread(buffers: Sequence[Buffer], clock: np.ndarray) -> bool:
     for index, buffer in enumerate(ordered):
         gaps = np.maximum(first[:index] - last[index], first[index] - last[:index])
         near = np.flatnonzero(gaps < COOLING_CYCLES)
-        near = near[np.argsort(-gaps[near], kind="stable")]
+        near = near[np.argsort(-gaps[near], kind="stable")][-NEIGHBOURS - int((gaps <= 0).sum()) :]
         closeness = np.full(ROOMY_PAGES, -COOLING_CYCLES, np.int64)
         for rival, gap in zip(near.tolist(), gaps[near].tolist(), strict=True):
             closeness[_pages(ordered[rival])] = -gap
@@ -85,8 +90,8 @@ def _spread(buffers: Sequence[Buffer], clock: np.ndarray) -> bool:
     return True
 
 
-def _place_transients(buffers: Sequence[Buffer], resident: Sequence[Buffer]) -> None:
-    """Each goes where memory has been free for longest. That alone prefetches weights and doubles buffers."""
+def _place_transients(buffers: Sequence[Buffer], resident: Sequence[Buffer]) -> bool:
+    """Each goes where memory has been free for longest, which prefetches weights. Returns whether all found a place."""
     busy_until = np.full(GLB_PAGES, -1, np.int32)
     coming = 0
     for buffer in buffers:
@@ -100,9 +105,10 @@ def _place_transients(buffers: Sequence[Buffer], resident: Sequence[Buffer]) -> 
                 free_at[_pages(resident[index])] = _NEVER
             free_at = _window_maxima(free_at, -(-buffer.nbytes // PAGE_BYTES))
             if not len(free_at) or free_at.min() >= buffer.first_use:
-                raise DoesNotFit("a band or a chunk of weights")
+                return False
             buffer.address = (len(free_at) - 1 - int(free_at[::-1].argmin())) * PAGE_BYTES
         busy_until[_pages(buffer)] = buffer.last_use
+    return True
 
 
 def _window_maxima(values: np.ndarray, width: int) -> np.ndarray:

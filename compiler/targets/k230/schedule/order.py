@@ -158,11 +158,13 @@ class _Dispatcher:
 
     def _hurry_constants(self, job: Job) -> None:
         """It lacks only its weights, which therefore go before any more of a large input."""
-        for other in job.needs:
+        needs = list(job.needs)
+        while needs:
+            other = needs.pop()
             if other.last.loads_constant and other in self._missing and other.urgency < _PRESSING:
                 other.urgency += _PRESSING
                 if self._missing[other]:
-                    self._hurry_constants(other)
+                    needs += other.needs
                 else:
                     self._offer(other)
 
