@@ -8,9 +8,9 @@ from tests.generators import networks
 from tests.quant.models import noise
 
 PINNED = {
-    "classifier": (lambda: networks.classifier(4, 64, 64), (1, 3, 64, 64), 218_000),
-    "detector": (lambda: networks.detector(128), (1, 3, 128, 128), 699_200),
-    "mobile": (lambda: networks.mobile(96), (1, 3, 96, 96), 195_000),
+    "classifier": (lambda: networks.classifier(4, 64, 64), (1, 3, 64, 64), 189_300),
+    "detector": (lambda: networks.detector(128), (1, 3, 128, 128), 659_900),
+    "mobile": (lambda: networks.mobile(96), (1, 3, 96, 96), 159_800),
     "encoder": (lambda: networks.encoder(48, 96), (1, 48, 96), 153_400),
 }
 

@@ -39,7 +39,7 @@ LAYERS = {
     "a dilated kernel of one row": (layer((1, 32, 2, 300), 20, (1, 7), dilations=(1, 3), **WIDE), 0.8),
     "one channel under a long kernel": (layer((1, 1, 1, 700), 20, (1, 15)), 0.1),
     "phases of rows": (layer((1, 24, 64, 32), 8, (3, 3), curve=True), 0.7),
-    "phases of strided rows": (layer((1, 3, 128, 64), 16, (3, 3), (2, 2)), 0.2),
+    "phases of strided rows": (layer((1, 3, 128, 64), 16, (3, 3), (2, 2)), 0.25),
     "phases of columns": (layer((1, 24, 1, 1024), 1, (1, 7), curve=True, **WIDE), 0.3),
     "a tall depthwise image": (layer((1, 3, 50, 40), 0, (5, 5)), 0.1),
     "a tall depthwise image, strided": (layer((2, 2, 61, 70), 0, (5, 5), (2, 2), curve=True, **WIDE), 0.1),
