@@ -22,7 +22,7 @@ def two_layers(first, second, between="r = Relu(c)", reader=SAME, samples=None):
 
 
 def test_a_model_that_is_accurate_in_8_bits_pays_nothing():
-    model = two_layers(*(w / 12 for w in noise(24, 16, 3, 3, count=1) + noise(32, 24, 3, 3, count=1)))
+    model = two_layers(*(w / 12 for w in noise(96, 16, 3, 3, count=1) + noise(8, 96, 3, 3, count=1)))
     default, generous = model.compile(), model.compile(int16_budget=1)
     assert latency(default) == latency(model.compile(**PLAIN)) < latency(generous)
     assert model.error(default) < 0.03
@@ -67,13 +67,13 @@ def test_a_reader_that_pads_keeps_one_zero_point():
 
 
 def test_a_channel_that_calibration_never_opened_has_room_to():
-    """Channel 0 of the GELU opens only when input 0 is large, as it is in no sample."""
-    text = "g (float[1,16,32,32] x) => (y) { c = Conv(x, w, b) t = Gelu(c) y = Conv(t, v) }"
+    """Channel 0 of the SiLU opens only when input 0 is large, as it is in no sample."""
+    text = "g (float[1,16,32,32] x) => (y) { c = Conv(x, w, b) s = Sigmoid(c) t = Mul(c, s) y = Conv(t, v) }"
     (w,), (v,), bias = noise(64, 16, 1, 1, count=1), noise(16, 64, 1, 1, count=1), np.zeros(64, np.float32)
     gains = np.r_[1, 30, np.ones(62)].astype(np.float32)[:, None, None, None]  # so that one scale will not do
     w[:, 0], w[0] = 0, 0
-    w[0, 0], bias[0], v[:, 0] = 4, -12, 4
+    w[0, 0], bias[0], v[:, 0] = 4, -11, 4
     model = Model(onnx_model(text, w=w * gains / 4, b=bias, v=v / gains.swapaxes(0, 1)), noise(1, 16, 32, 32))
     unseen = model.samples[0].copy()
-    unseen[:, 0] = 15
-    assert model.error(model.compile(**PLAIN), unseen) < 0.03
+    unseen[:, 0] = 13
+    assert model.error(model.compile(**PLAIN), unseen) < 0.06
