@@ -57,7 +57,7 @@ def tokens() -> Samples:
     return np.random.default_rng(0).integers(5, VOCABULARY, (SAMPLES, 1, TOKENS))
 
 
-def enliven(model: Any, samples: Samples) -> None:
+def enliven(model: Any, batch: np.ndarray) -> None:
     import torch
 
     def to_unit_size(norm: Any, operands: Any) -> None:
@@ -72,7 +72,7 @@ def enliven(model: Any, samples: Samples) -> None:
     norms = [layer for layer in model.modules() if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm)]
     hooks = [norm.register_forward_pre_hook(to_unit_size) for norm in norms]
     with torch.no_grad():
-        model.eval()(torch.from_numpy(samples[0]))
+        model.eval()(torch.from_numpy(batch))
     for hook in hooks:
         hook.remove()
 
@@ -90,7 +90,7 @@ def from_torch(model: Any, samples: Samples, path: Path, result: str = "") -> Sa
             return self.model(x)[result]
 
     network = Picked() if result else model
-    enliven(network, samples)
+    enliven(network, samples[0])
     torch.onnx.export(network, (torch.from_numpy(samples[0]),), path.with_suffix(".onnx"), verbose=False)
     return samples
 
@@ -116,17 +116,17 @@ def from_transformers(
     return from_torch(kind(kind.config_class(use_cache=False, **size)), samples, path, result)
 
 
-def make_it_detect(model: Any, samples: Samples) -> None:
+def make_it_detect(model: Any, batch: np.ndarray) -> None:
     """Shifts each class head so that a hundredth of its scores pass one half."""
     import torch
 
     def shift(layer: Any, _: Any, logits: Any) -> None:
-        layer.bias.data -= logits.flatten().quantile(0.99)
+        layer.bias.data -= float(np.quantile(logits.numpy(), 0.99))
 
     head = model.model[-1]
     hooks = [branch[-1].register_forward_hook(shift) for branch in (*head.cv3, *getattr(head, "one2one_cv3", ()))]
     with torch.no_grad():
-        model(torch.from_numpy(samples[0]))
+        model(torch.from_numpy(batch))
     for hook in hooks:
         hook.remove()
 
@@ -135,8 +135,9 @@ def from_ultralytics(name: str, path: Path, side: int = 224) -> Samples:
     import ultralytics
 
     model = ultralytics.YOLO(f"{name}.yaml")
-    enliven(model.model, samples := photos(side, DETECTOR_SAMPLES))
-    make_it_detect(model.model, samples)
+    samples = photos(side, DETECTOR_SAMPLES)
+    enliven(model.model, samples[:, 0])
+    make_it_detect(model.model, samples[:, 0])
     with tempfile.TemporaryDirectory() as scratch:
         model.model.pt_path = f"{scratch}/model.pt"  # the export is written beside it
         shutil.move(model.export(format="onnx", imgsz=side), path.with_suffix(".onnx"))

@@ -10,7 +10,7 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from compiler.calibration.holdout import Split
@@ -25,8 +25,10 @@ from compiler.targets.k230.precision.quantiser import IntegerModel, Quantiser
 from compiler.text import inert_cell
 
 MIX_QUANT_COSINE = 0.999
-RESCUE_BELOW, RESCUE_COSINE = 0.99, 0.998
-"""With no target given, a model that 8 bits leave below the first cosine is raised towards the second."""
+RESCUE_BELOW, RESCUE_COSINE = 0.995, 0.998
+"""With no target given, a model that is left below the first cosine is raised towards the second.
+
+The first is an error of 0.1, past which the verdict is no longer good."""
 SEARCH_SAMPLES = 8
 """The search for 16-bit layers runs on the held samples, and on others up to this many in all."""
 FEW_SAMPLES = 64
@@ -83,6 +85,10 @@ def assess(
         benches = [bench, Bench(source, variants, others)] if others else [bench]
         raised = raise_precision(quantiser, plain, benches, target or RESCUE_COSINE, at_any_price=bool(target))
         target = target or RESCUE_COSINE
+    elif unseen_cosine < RESCUE_BELOW and options.int16_budget is None:
+        # Only the twin errs, so new inputs may be clipped too. A 16-bit tensor has room for them.
+        if (found := raise_precision(first, twin, [bench], RESCUE_BELOW, at_any_price=False)).choices:
+            target, raised = RESCUE_BELOW, replace(found, model=quantiser.build(found.choices))
     model = raised.model if raised else plain
     twin_outputs = (
         None
