@@ -44,11 +44,13 @@ def residual(**weights):
     return Model(onnx_model(text, **shapes | weights), noise(1, 4, 8, 8))
 
 
-def chain(length, **weights):
+def chain(length, side=8, **weights):
     """Convolutions c0, c1, ... with weights w0, w1, ... and a Relu between them."""
     body = " ".join(f"c{n} = {SAME}({f'r{n - 1}' if n else 'x'}, w{n}) r{n} = Relu(c{n})" for n in range(length - 1))
-    text = f"g (float[1,16,8,8] x) => (float[1,16,8,8] y) {{ {body} y = {SAME}(r{length - 2}, w{length - 1}) }}"
-    return Model(onnx_model(text, **{f"w{n}": (16, 16, 3, 3) for n in range(length)} | weights), noise(1, 16, 8, 8))
+    image = f"float[1,16,{side},{side}]"
+    text = f"g ({image} x) => ({image} y) {{ {body} y = {SAME}(r{length - 2}, w{length - 1}) }}"
+    shapes = {f"w{n}": (16, 16, 3, 3) for n in range(length)}
+    return Model(onnx_model(text, **shapes | weights), noise(1, 16, side, side))
 
 
 def layers(result):

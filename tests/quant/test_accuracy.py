@@ -49,7 +49,7 @@ def test_an_ill_scaled_layer_is_named_with_a_remedy():
 
 
 def test_target_cosine_raises_only_what_it_needs_and_reports_the_price():
-    model = chain(8)
+    model = chain(8, side=16)  # a smaller image would only wait for its weights, in 8 bits or 16
     plain = model.compile(**PLAIN)
     target = 1 - model.error(plain) ** 2 / 2 * 1.2
     result = model.compile(int16_budget=0, target_cosine=target)
