@@ -30,6 +30,8 @@ COSTLY_ERROR = 0.3
 """A larger error is worth more. At this size, each hundredth of it is worth a further hundredth of the latency."""
 UNAVOIDABLE_ERROR = 0.01
 """About what float16 and the tables leave in a deep model. No way removes it, and it drowns a much smaller error."""
+SMALL_ERROR, MOST_FOR_SMALL_ERROR = 0.05, 0.25
+"""Once the error is half of what the verdict allows, no change takes the added latency past this share."""
 LEAST_EXPOSED = 0.1
 """Work that the estimate hides behind a load still counts this much, as no schedule hides all of it."""
 
@@ -78,6 +80,7 @@ def spend(graph: Graph, groups: Sequence[Sequence[Way]], scheme: Scheme, options
     now = [min((way for way in ways if not way.raised), key=lambda way: (way.cycles, way.noise)) for ways in groups]
     for way in now:
         latency.add(way)
+    cheapest = latency.cycles()
 
     def is_worth_it(old: Way, new: Way) -> bool:
         if new.raised and (share == 0 or any(name in scheme.types for name in new.raised)):
@@ -86,7 +89,9 @@ def spend(graph: Graph, groups: Sequence[Sequence[Way]], scheme: Scheme, options
         if share is None:
             noise, added = sum(way.noise for way in now), max(after - before, (new.cycles - old.cycles) * LEAST_EXPOSED)
             left = max(noise - old.noise + new.noise, 0)
-            accepted = regret(before + added, math.sqrt(left)) < regret(before, math.sqrt(noise))
+            is_capped = noise < SMALL_ERROR**2 and after > max(before, cheapest * (1 + MOST_FOR_SMALL_ERROR))
+            pays = regret(before + added, math.sqrt(left)) < regret(before, math.sqrt(noise))
+            accepted = pays and not is_capped
         else:
             accepted = after <= max(before, whole * (1 + share)) + 1e-3
         if accepted:
