@@ -5,9 +5,10 @@ import json
 import numpy as np
 import pytest
 
+from compiler.targets.k230.precision import budget
 from compiler.targets.k230.precision.budget import Plan
 from tests.oracle import onnx_model
-from tests.quant.models import SAME, Model, layers, noise
+from tests.quant.models import SAME, Model, chain, layers, noise
 
 PLAIN = {"int16_budget": 0, "target_cosine": 0.01}
 
@@ -77,3 +78,18 @@ def test_a_channel_that_calibration_never_opened_has_room_to():
     unseen = model.samples[0].copy()
     unseen[:, 0] = 13
     assert model.error(model.compile(**PLAIN), unseen) < 0.06
+
+
+def test_an_error_that_is_already_small_is_not_worth_much_time(monkeypatch):
+    monkeypatch.setattr(budget, "TIME_FOR_ERROR", 50)  # so that nothing but the cap stops it
+    model = chain(6, side=48)
+    plain, default, generous = (latency(model.compile(**x)) for x in (PLAIN, {}, {"int16_budget": 5}))
+    assert plain < default < min(1.25 * plain, generous)
+
+
+def test_a_model_that_clips_the_held_samples_gets_room_for_louder_ones():
+    model = chain(4, side=48)
+    model.samples[2] *= 2.5  # one of those that are held back
+    louder = noise(1, 16, 48, 48, seed=1)[0] * 6
+    default = model.compile()
+    assert model.error(default, louder) < 0.5 * model.error(model.compile(target_cosine=0.01), louder)

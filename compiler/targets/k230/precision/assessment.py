@@ -87,7 +87,8 @@ def assess(
         target = target or RESCUE_COSINE
     elif unseen_cosine < RESCUE_BELOW and options.int16_budget is None:
         # Only the twin errs, so new inputs may be clipped too. A 16-bit tensor has room for them.
-        if (found := raise_precision(first, twin, [bench], RESCUE_BELOW, at_any_price=False)).choices:
+        found = raise_precision(first, twin, [bench], RESCUE_BELOW, at_any_price=False)
+        if found.choices:
             target, raised = RESCUE_BELOW, replace(found, model=quantiser.build(found.choices))
     model = raised.model if raised else plain
     twin_outputs = (
