@@ -28,9 +28,11 @@ TIME_FOR_ERROR = 0.35
 """To remove a hundredth of a small error is worth this many hundredths of the latency."""
 COSTLY_ERROR = 0.3
 """A larger error is worth more. At this size, each hundredth of it is worth a further hundredth of the latency."""
+GOOD_ERROR = 0.1
+"""Past this the verdict is no longer good, so each further hundredth is worth a tenth of the latency besides."""
 UNAVOIDABLE_ERROR = 0.01
 """About what float16 and the tables leave in a deep model. No way removes it, and it drowns a much smaller error."""
-SMALL_ERROR, MOST_FOR_SMALL_ERROR = 0.05, 0.25
+SMALL_ERROR, MOST_FOR_SMALL_ERROR = GOOD_ERROR / 2, 0.25
 """Once the error is half of what the verdict allows, no change takes the added latency past this share."""
 LEAST_EXPOSED = 0.1
 """Work that the estimate hides behind a load still counts this much, as no schedule hides all of it."""
@@ -39,7 +41,8 @@ LEAST_EXPOSED = 0.1
 def regret(cycles: float, error: float) -> float:
     """What the default minimises. Only differences mean anything: 0.01 more is as bad as 1% more latency."""
     error = math.hypot(error, UNAVOIDABLE_ERROR)
-    return math.log(cycles) + TIME_FOR_ERROR * math.log(error) + error / COSTLY_ERROR
+    excess = max(error / GOOD_ERROR - 1, 0)
+    return math.log(cycles) + TIME_FOR_ERROR * math.log(error) + error / COSTLY_ERROR + excess
 
 
 @dataclass(frozen=True)
