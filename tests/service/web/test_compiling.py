@@ -37,7 +37,7 @@ def test_a_yolo_export_and_a_folder_give_the_command_lines_kmodel_with_nothing_t
 
     expect(page.get_by_text("Preset “yolo”, chosen automatically.")).to_be_visible()
     kmodel, local = saved(page, "Download kmodel"), tmp_path / "local.kmodel"
-    kpuforge("compile", "model.onnx", "--calibration", "photos", "-o", local, cwd=example)
+    kpuforge("compile", "model.onnx", "--preset", "auto", "--calibration", "photos", "-o", local, cwd=example)
     assert kmodel.suggested_filename == "model.kmodel"
     assert kmodel.path().read_bytes() == local.read_bytes()
     assert zipfile.ZipFile(saved(page, "Board bundle").path()).read("model.kmodel") == local.read_bytes()
