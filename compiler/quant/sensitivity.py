@@ -116,7 +116,7 @@ class _Probe:
         return np.asarray(self._random.standard_normal(x.shape, F32) * real * (1 / size if size > 1e-20 else 0))
 
     def _seeds(self, outputs: Arrays) -> dict[Node, np.ndarray]:
-        found = {x: self._signs(np.ones(x.type.fixed_shape)) * LOGIT_WEIGHT for x in _final_logits(self._graph)}
+        found = {x: self._signs(np.ones(x.type.fixed_shape)) * LOGIT_WEIGHT for x in final_logits(self._graph)}
         layouts = Yardstick(self._source, [self._sample], [outputs]).parts
         for position, (y, value, (parts,)) in enumerate(zip(self._graph.outputs, outputs, layouts, strict=True)):
             found[y] = np.zeros(value.shape, F32)
@@ -127,7 +127,7 @@ class _Probe:
         return found
 
 
-def _final_logits(graph: Graph) -> list[Node]:
+def final_logits(graph: Graph) -> list[Node]:
     """What goes into a sigmoid or a softmax that no product follows."""
     before_product = set[Node]()
     for node in reversed(graph.nodes):

@@ -20,6 +20,7 @@ from compiler.ir.ops import OPS
 from compiler.options import CompileOptions
 from compiler.quant.fused_ops import is_filter, on_kpu
 from compiler.quant.scheme import Scheme
+from compiler.quant.sensitivity import final_logits
 from compiler.targets.k230 import hardware as hw
 from compiler.targets.k230 import timing
 from compiler.targets.k230.precision.ways import Choice, Way, cycles_of
@@ -33,7 +34,10 @@ GOOD_ERROR = 0.1
 UNAVOIDABLE_ERROR = 0.01
 """About what float16 and the tables leave in a deep model. No way removes it, and it drowns a much smaller error."""
 SMALL_ERROR, MOST_FOR_SMALL_ERROR = GOOD_ERROR / 2, 0.25
-"""Once the error is half of what the verdict allows, no change takes the added latency past this share."""
+"""Once the error is half of what the verdict allows, no change takes the added latency past this share.
+
+That leaves out models that end in probabilities. Their error lies in a few close calls, so on new inputs it may be
+several times what the samples predict."""
 LEAST_EXPOSED = 0.1
 """Work that the estimate hides behind a load still counts this much, as no schedule hides all of it."""
 
@@ -83,7 +87,7 @@ def spend(graph: Graph, groups: Sequence[Sequence[Way]], scheme: Scheme, options
     now = [min((way for way in ways if not way.raised), key=lambda way: (way.cycles, way.noise)) for ways in groups]
     for way in now:
         latency.add(way)
-    cheapest = latency.cycles()
+    cap = math.inf if final_logits(graph) else latency.cycles() * (1 + MOST_FOR_SMALL_ERROR)
 
     def is_worth_it(old: Way, new: Way) -> bool:
         if new.raised and (share == 0 or any(name in scheme.types for name in new.raised)):
@@ -92,7 +96,7 @@ def spend(graph: Graph, groups: Sequence[Sequence[Way]], scheme: Scheme, options
         if share is None:
             noise, added = sum(way.noise for way in now), max(after - before, (new.cycles - old.cycles) * LEAST_EXPOSED)
             left = max(noise - old.noise + new.noise, 0)
-            is_capped = noise < SMALL_ERROR**2 and after > max(before, cheapest * (1 + MOST_FOR_SMALL_ERROR))
+            is_capped = noise < SMALL_ERROR**2 and after > max(before, cap)
             pays = regret(before + added, math.sqrt(left)) < regret(before, math.sqrt(noise))
             accepted = pays and not is_capped
         else:
