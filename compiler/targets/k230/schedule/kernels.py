@@ -42,7 +42,7 @@ def steps_of(region: Region, users: Counter[Node]) -> dict[Node, Step]:
         steps[node] = Step(layer, node.name, node.inputs)
         if before and isinstance(first, Conv) and _is_curve(node):
             steps[node] = Step(ConvTable(first, layer, node.name), before.name, steps.pop(x).operands)
-        elif type(layer) is Conv and layer.filter.groups > 1:
+        elif _is_grouped(layer):
             cycles, alone = _depthwise(node, bus_price)
             steps[node] = Step(alone, node.name, node.inputs)
             if before and type(first) is Conv and fits_pdp0(layer) and feeds_pdp0(first):
@@ -65,6 +65,10 @@ def _widened(node: Node, step: Step, bus_price: float) -> Step:
     return step._replace(layer=best) if best and cost(best) < (1 - LEAST_GAIN) * cost(layer) else step
 
 
+def _is_grouped(layer: Layer) -> bool:
+    return type(layer) is Conv and layer.filter.groups > 1
+
+
 def _is_curve(node: Node) -> bool:
     layer = node["layer"]
     return isinstance(layer, Elementwise) and layer.table.shape[1] > IDENTITY.size and node.inputs[0].dtype == F16
@@ -78,7 +82,8 @@ def _bus_price(region: Region, layers: list[Node]) -> float:
     """It is dear in a function that already waits for DDR more than for its units."""
     moved = sum(node["layer"].loaded_bytes for node in layers)
     moved += sum(port.type.nbytes for port in (*region.inputs, *region.outputs))
-    share = timing.on_bus(moved) / (1 + sum(_cycles(node["layer"], node) for node in layers))
+    work = (_depthwise(node, 0)[0] if _is_grouped(node["layer"]) else _cycles(node["layer"], node) for node in layers)
+    share = timing.on_bus(moved) / (1 + sum(work))
     return min(max(share * share, LEAST_BUS_PRICE), MOST_BUS_PRICE)
 
 

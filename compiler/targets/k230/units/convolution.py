@@ -30,8 +30,10 @@ from compiler.targets.k230.units.tiling import Problem, Stacks, best_tiling
 
 REREAD_BLOCKS = 4
 """Each block of outputs reads the whole input. From this many on, it pays to close the gaps between its rows first."""
-SHIFTED_EXTENT = 128
-"""Of a kernel of one row. With a longer one, or with a stride, copying its stacks takes longer than they save."""
+SHIFTED_EXTENT = 64
+"""Of a kernel of one row. With a longer one, or with a stride, copying its stacks may take longer than they save.
+
+ACT1 makes those copies, and its rate is a guess, so this stops well short of where the estimate breaks even."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
