@@ -105,8 +105,8 @@ def _outlier(evidence: Evidence) -> tuple[float, str]:
     if evidence.trials.is_made_up or not rest or error <= max(OUTLIER_ERROR, 2 * median(other[0] for other in rest)):
         return 0, ""
     return error, (
-        f"On {label}, output {clause}, far more than on the others. Look for silence or a fully masked row in it, "
-        "and give it as the first sample to see the error by layer."
+        f"On {label}, output {clause}, far more than on the others. If inputs like it matter, calibrate on some. "
+        "A sample with little in it, such as an empty scene, silence or a fully masked row, also errs like this."
     )
 
 
