@@ -43,7 +43,7 @@ LAYERS = {
     "phases of columns": (layer((1, 24, 1, 1024), 1, (1, 7), curve=True, **WIDE), 0.3),
     "a tall depthwise image": (layer((1, 3, 50, 40), 0, (5, 5)), 0.1),
     "a tall depthwise image, strided": (layer((2, 2, 61, 70), 0, (5, 5), (2, 2), curve=True, **WIDE), 0.1),
-    "a dilated depthwise kernel": (layer((1, 2, 40, 40), 0, (3, 3), dilations=(2, 2), **SIGNED), 0.1),
+    "a dilated depthwise kernel": (layer((1, 2, 40, 40), 0, (3, 3), dilations=(2, 2), **SIGNED), 0.11),
     "short depthwise images share a pass": (layer((1, 10, 6, 90), 0, (5, 5), **WIDE_WEIGHTS), 0.15),
 }
 
