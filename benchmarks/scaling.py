@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.suite import Measured, measure, run_command
+from benchmarks.suite import Measured, measure, run_command, write_model
 from tests.generators.networks import classifier, detector, filters, images, sums, unrolled
 
-MAX_RATIO, MAX_PEAK_MB = 13, 2048
+MAX_RATIO, MAX_PEAK_MB = 12, 2048
 
 
 def noise(*shape: int) -> np.ndarray:
@@ -35,14 +35,10 @@ TENFOLD: dict[str, tuple[Callable[[int], tuple[bytes, np.ndarray]], int, int]] =
 
 def measured(model: bytes, samples: np.ndarray) -> Measured:
     with tempfile.TemporaryDirectory() as scratch:
-        (folder := Path(scratch, "model")).mkdir()
-        for index, sample in enumerate(samples):
-            np.save(folder / f"{index:04}.npy", sample)
-        (path := folder.with_suffix(".onnx")).write_bytes(model)
-        return measure(path)
+        return measure(write_model(Path(scratch), "model", model, samples))
 
 
-def in_stages(model: bytes, samples: np.ndarray) -> tuple[float, float]:
+def without_start_up(model: bytes, samples: np.ndarray) -> tuple[float, float]:
     """Processor seconds and megabytes. Start-up is left out, since it would flatter the ratio."""
     result = measured(model, samples)
     return result.cpu_seconds - run_command("--version")[0], result.peak_mb
@@ -51,7 +47,7 @@ def in_stages(model: bytes, samples: np.ndarray) -> tuple[float, float]:
 def main() -> int:
     passed = True
     for name, (build, *sizes) in TENFOLD.items():
-        (small, before), (large, after) = (in_stages(*build(size)) for size in sizes)
+        (small, before), (large, after) = (without_start_up(*build(size)) for size in sizes)
         print(
             f"Ten times the {name}: {small:.2f} s to {large:.2f} s ({large / small:.1f} times), "
             f"{before:.0f} MB to {after:.0f} MB",

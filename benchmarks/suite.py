@@ -32,10 +32,10 @@ class Measured(NamedTuple):
     peak_mb: float
 
 
-def write_model(folder: Path, name: str, model: bytes, size: int, samples: int = 8) -> Path:
+def write_model(folder: Path, name: str, model: bytes, samples: np.ndarray) -> Path:
     (folder / name).mkdir()
-    for index, image in enumerate(networks.images(samples, size)):
-        np.save(folder / name / f"{index:04}.npy", image)
+    for index, sample in enumerate(samples):
+        np.save(folder / name / f"{index:04}.npy", sample)
     (path := folder / f"{name}.onnx").write_bytes(model)
     return path
 
@@ -45,7 +45,7 @@ def models_of(suite: Path | None, scratch: Path) -> list[Path]:
     if suite:
         return sorted(path for path in suite.iterdir() if path.suffix in (".onnx", ".tflite"))
     generated = ("classifier", networks.classifier(), 64), ("detector", networks.detector(), 320)
-    return [write_model(scratch, *model) for model in generated]
+    return [write_model(scratch, name, model, networks.images(8, size)) for name, model, size in generated]
 
 
 def run_command(*words: str | Path) -> tuple[float, float]:
