@@ -38,7 +38,6 @@ def with_preset(options: CompileOptions, model: SourceModel, calibration: Any) -
     """The options to compile with, and what the report says of them. Raises CompileError."""
     image, name = _image(model), options.preset
     reason = _AS_GIVEN if name == "custom" else "It was asked for."
-    is_open = name in (None, "auto")
     if name is None or name == "auto":
         name, reason = _choose(options, model, image, calibration)
     preset, own = PRESETS[name], options.model_dump(exclude_defaults=True)
@@ -52,7 +51,7 @@ def with_preset(options: CompileOptions, model: SourceModel, calibration: Any) -
         )
     added: dict[str, Any] = {"input_layout": image.layout}
     height = width = preset["open_side"]
-    if is_open:  # a named preset's own options were added when the options were parsed
+    if name != options.preset:  # chosen here; a named preset's options were added when they were parsed
         added |= preset["options"] | ({"photo_fit": "crop"} if model.metadata.task == "classify" else {})
         height, width = model.metadata.image_size or (height, width)
     sized = {*options.shape_bucket_range_info, *options.shape_bucket_fix_var_map}
